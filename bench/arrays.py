@@ -1,0 +1,23 @@
+"""What goes into a model, and when what comes out of it counts as right."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Feeds = dict[str, Array]
+Runner = Callable[[Feeds], Array]
+
+TOLERANCE = 1e-4
+
+
+def relative_error(actual: Array, expected: Array) -> float:
+    """The relative L2 error. Another shape or type, or a NaN, is infinitely wrong."""
+    if actual.shape != expected.shape or actual.dtype != expected.dtype or not np.isfinite(actual).all():
+        return math.inf
+    # np.linalg.norm would wake the BLAS threads, which then spin beside whatever is timed next.
+    exact = expected.astype(np.float64)
+    return math.sqrt(np.square(actual - exact).sum() / np.square(exact).sum())

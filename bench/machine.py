@@ -1,0 +1,42 @@
+"""The hardware and the versions, without which a time means nothing."""
+
+import os
+import platform
+import re
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
+
+import crosskern as ck
+
+PACKAGES = ("crosskern", "numpy", "numba", "wgpu", "onnx", "onnxruntime", "onnxruntime-ep-webgpu")
+
+
+def cores() -> int:
+    """Those that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def describe() -> dict[str, str]:
+    adapters = (found.device for found in ck.backends() if found.name == "webgpu" and found.available)
+    return {
+        "processor": f"{_processor()}, {cores()} cores",
+        "WebGPU adapter": next(adapters, None) or "none",
+        "system": f"{platform.platform()}, Python {platform.python_version()}",
+        "versions": ", ".join(_versions()),
+    }
+
+
+def _processor() -> str:
+    with suppress(OSError):  # platform.processor() is empty or vague on Linux
+        if model := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
+            return model[1]
+    return platform.processor() or platform.machine()
+
+
+def _versions() -> list[str]:
+    versions = []
+    for package in PACKAGES:
+        with suppress(metadata.PackageNotFoundError):
+            versions.append(f"{package} {metadata.version(package)}")
+    return versions

@@ -1,0 +1,17 @@
+"""Well-known networks as ONNX models. All but `minilm` have seeded weights and need no download."""
+
+from bench.networks.layers import Layout
+from bench.networks.text import minilm, seeded_minilm, token_feeds
+from bench.networks.vision import image_feeds, mobilenet_v2, resnet18, resnet50, squeezenet
+
+__all__ = [
+    "Layout",
+    "image_feeds",
+    "minilm",
+    "mobilenet_v2",
+    "resnet18",
+    "resnet50",
+    "seeded_minilm",
+    "squeezenet",
+    "token_feeds",
+]

@@ -1,0 +1,91 @@
+"""ONNX Runtime, as the referee and as the peer, on one-output models."""
+
+import functools
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+
+from bench.arrays import Array, Feeds, Runner
+
+Source = onnx.ModelProto | Path
+
+WEBGPU_BEST_SETTING = {"enableGraphCapture": "1", "enableInt64": "1", "validationMode": "disabled"}
+
+
+def cpu(source: Source, *, threads: int = 1, sizes: Mapping[str, int] | None = None) -> Runner:
+    """The CPU provider with all its optimisations. `sizes` fixes free dimensions, which lets it fold more."""
+    options = _options(sizes or {})
+    options.intra_op_num_threads = threads
+    return _plain_runner(_session(source, options, providers=["CPUExecutionProvider"]))
+
+
+def webgpu(source: Source, sizes: Mapping[str, int]) -> Runner:
+    """The WebGPU provider at its default setting."""
+    return _plain_runner(_session(source, _webgpu_options(sizes, {})))
+
+
+def webgpu_captured(source: Source, sizes: Mapping[str, int], feeds: Feeds, output: Array) -> Runner:
+    """The WebGPU provider replaying a captured graph, on device buffers shaped like `feeds` and `output`."""
+    options = _webgpu_options(sizes, WEBGPU_BEST_SETTING)
+    options.enable_mem_pattern = False  # capture demands it
+    session = _session(source, options)
+
+    def device_buffer(like: Array) -> Any:
+        return session.create_ortvalue_from_shape_and_type(like.shape, like.dtype.type, "webgpu")
+
+    binding = session.io_binding()
+    inputs = {name: device_buffer(array) for name, array in feeds.items()}
+    for name, buffer in inputs.items():
+        binding.bind_ortvalue_input(name, buffer)
+    binding.bind_ortvalue_output(session.get_outputs()[0].name, device_buffer(output))
+
+    def run(feeds: Feeds) -> Array:
+        for name, array in feeds.items():
+            inputs[name].update_inplace(array)
+        session.run_with_iobinding(binding)
+        return np.asarray(binding.copy_outputs_to_cpu()[0])
+
+    return run
+
+
+@functools.cache
+def _webgpu_devices() -> list[Any]:
+    try:
+        import onnxruntime_ep_webgpu as plugin
+    except ImportError:
+        raise RuntimeError("its plug-in is not installed: pip install onnxruntime-ep-webgpu") from None
+    onnxruntime.register_execution_provider_library("webgpu", plugin.get_library_path())
+    return [device for device in onnxruntime.get_ep_devices() if device.ep_name == plugin.get_ep_name()]
+
+
+def _webgpu_options(sizes: Mapping[str, int], setting: dict[str, str]) -> Any:
+    devices = _webgpu_devices()
+    if not devices:
+        raise RuntimeError("its plug-in finds no GPU")
+    options = _options(sizes)
+    options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+    options.add_provider_for_devices(devices[:1], setting)  # it takes one, and picks the GPU by itself
+    return options
+
+
+def _options(sizes: Mapping[str, int]) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
+    options.log_severity_level = 4  # its errors also arrive as exceptions
+    for name, size in sizes.items():
+        options.add_free_dimension_override_by_name(name, size)
+    return options
+
+
+def _session(source: Source, options: Any, providers: list[str] | None = None) -> Any:
+    model = source if isinstance(source, Path) else source.SerializeToString()
+    # With the fallback on, a provider that fails is replaced by the CPU's, which would be timed in its name.
+    return onnxruntime.InferenceSession(model, options, providers, enable_fallback=False)
+
+
+def _plain_runner(session: Any) -> Runner:
+    return lambda feeds: np.asarray(session.run(None, feeds)[0])

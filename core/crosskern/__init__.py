@@ -1,0 +1,32 @@
+"""Neural-network operators, defined once, that run on any GPU through WebGPU and on any CPU through numba.
+
+Only the names here, `crosskern.ops` and the command line are public. Every other module is internal.
+"""
+
+from . import ops
+from .api.inference import describe, infer
+from .api.model import Model, compile
+from .api.tensor import Tensor, tensor
+from .frontends import load
+from .ir.errors import BackendUnavailable, DeviceError, Error, InvalidArgument, Unsupported
+from .ir.spec import Spec
+from .runtime.selection import backends, use
+
+__all__ = [
+    "BackendUnavailable",
+    "DeviceError",
+    "Error",
+    "InvalidArgument",
+    "Model",
+    "Spec",
+    "Tensor",
+    "Unsupported",
+    "backends",
+    "compile",
+    "describe",
+    "infer",
+    "load",
+    "ops",
+    "tensor",
+    "use",
+]

@@ -1,0 +1,3 @@
+from .tools.cli import app
+
+app(prog_name="crosskern")

@@ -1,0 +1,129 @@
+"""`Model`: a whole graph, compiled once and run many times."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, Literal, Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..ir.backend import Backend
+from ..ir.errors import InvalidArgument, Unsupported, blamed_on
+from ..ir.spec import Spec
+from ..ir.views import View
+from ..runtime import selection
+from ..runtime.executor import Executor
+from ..runtime.values import Value
+from .tensor import runnable, wrap
+from .tracing import Function
+
+Math = Literal["fast", "strict"]
+MOST_THREADS = 1024
+
+
+class Source(Protocol):
+    """What a model is made from: a traced function, or an ONNX graph."""
+
+    inputs: dict[str, Spec | None]
+    outputs: dict[str, Spec | None]
+
+    def choose(self, candidates: Sequence[Backend]) -> Sequence[Backend]:
+        """Those of the backends that are not known to refuse it. If all do, raise `Unsupported`."""
+
+    def admit(self, values: Sequence[Value]) -> Sequence[Value]:
+        """The inputs, checked and converted."""
+
+    def generalise(self, values: Sequence[Value]) -> list[Spec]:
+        """The inputs' specs, with a name for each dimension that a plan should leave free."""
+
+    def trace(self, backend: Backend, views: Sequence[View]) -> dict[str, View]:
+        """Add its nodes to the current graph."""
+
+
+class Model:
+    """A compiled network, from `crosskern.compile` or `crosskern.load`. Threads may share it."""
+
+    def __init__(self, source: Source, backend: str | None, threads: int | None, math: Math) -> None:
+        if math not in ("fast", "strict"):
+            raise InvalidArgument(f"math is {math!r}; expected 'fast' or 'strict'")
+        counts = isinstance(threads, int | np.integer) and not isinstance(threads, bool)
+        if threads is not None and not (counts and 1 <= threads <= MOST_THREADS):
+            raise InvalidArgument(
+                f"threads is {threads!r}; expected 1 to {MOST_THREADS}, or None for all cores"
+            )
+        self._source = source
+        self._request = selection.requested(backend), threads, math
+        self._executors = [
+            Executor(partial(source.trace, choice), choice, source.generalise, threads, math == "fast")
+            for choice in source.choose(selection.candidates(self._request[0]))
+        ]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Model, (self._source, *self._request)
+
+    def __repr__(self) -> str:
+        return f"Model(inputs={self.inputs}, outputs={self.outputs}, backend={self.backend!r})"
+
+    @property
+    def inputs(self) -> dict[str, Spec | None]:
+        """Each input's spec, in order. None where even the rank is unknown, as before a function's first call."""
+        return dict(self._source.inputs)
+
+    @property
+    def outputs(self) -> dict[str, Spec | None]:
+        """Each output's spec, in order. A compiled function has none until its first call."""
+        return dict(self._source.outputs)
+
+    @property
+    def backend(self) -> str:
+        return self._executors[0].backend.name
+
+    def run(self, feeds: Mapping[str, ArrayLike]) -> dict[str, Any]:
+        """Each output by name: a new array, or a `Tensor` if any input is one."""
+        names, executors = self._source.inputs, self._executors
+        with blamed_on("run"):
+            if not isinstance(feeds, Mapping):
+                raise InvalidArgument(
+                    f"feeds is a {type(feeds).__name__}; expected a dict of the inputs {list(names)}"
+                )
+            for name in (*names, *feeds):
+                if name not in names or name not in feeds:
+                    problem = "missing" if name in names else "unknown"
+                    raise InvalidArgument(f"the input {name!r} is {problem}; expected {list(names)}")
+            values = self._source.admit([runnable(name, feeds[name], executors[0].backend) for name in names])
+        try:
+            results = executors[0].run(values)
+        except Unsupported:
+            # Under "auto", only the first run may show that the GPU cannot run this graph.
+            if len(executors) == 1 or executors[0].plans:
+                raise
+            self._executors = executors[1:]
+            return self.run(feeds)
+        return {name: wrap(value) for name, value in results.items()}
+
+    def __call__(self, *arrays: ArrayLike) -> Any:
+        """Run on the inputs in order. Returns the output, or a tuple of them in order."""
+        names = list(self._source.inputs)
+        if len(arrays) != len(names):
+            raise InvalidArgument(f"run: got {len(arrays)} inputs; expected {len(names)}, {names}")
+        results = tuple(self.run(dict(zip(names, arrays, strict=True))).values())
+        return results[0] if len(results) == 1 else results
+
+
+def compile(
+    function: Callable[..., Any],
+    *,
+    backend: str | None = None,
+    threads: int | None = None,
+    math: Math = "fast",
+) -> Model:
+    """A model of `function`, which calls `crosskern.ops` and returns a tensor, or a tuple or dict of them.
+
+    Its parameters without a default are the inputs. Arrays that it closes over are constants, copied when the
+    first call traces it. `threads` limits the `cpu` backend. `math="strict"` forbids rewrites that round
+    differently, such as folding a batch norm into weights.
+    """
+    with blamed_on("compile"):
+        return Model(Function(function), backend, threads, math)

@@ -1,0 +1,140 @@
+"""Element-wise arithmetic. Operands broadcast as in NumPy."""
+
+from functools import reduce
+from typing import Annotated
+
+from ..ir.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INT32, INT64, NUMBERS
+from ..ir.expressions import Expr, maximum, minimum, select
+from ..ir.views import View
+from .builder import elementwise
+from .operator import operator
+from .parameters import Anything, Floats, Numbers, Signed, Takes, single
+
+
+@operator("Add")
+def add(a: Numbers, b: Numbers) -> View:
+    """`a + b`."""
+    return elementwise(Expr.__add__, a, b)
+
+
+@operator("Sub")
+def sub(a: Numbers, b: Numbers) -> View:
+    """`a - b`."""
+    return elementwise(Expr.__sub__, a, b)
+
+
+@operator("Mul")
+def mul(a: Numbers, b: Numbers) -> View:
+    """`a * b`."""
+    return elementwise(Expr.__mul__, a, b)
+
+
+@operator("Div")
+def div(a: Numbers, b: Numbers) -> View:
+    """`a / b`. Integer division truncates, and gives 0 where `b` is 0."""
+    return elementwise(Expr.__truediv__, a, b)
+
+
+@operator("Max")
+def max_(*data: Numbers) -> View:
+    """The largest of any number of operands, element by element. NaN wins."""
+    return reduce(lambda a, b: elementwise(maximum, a, b), data)
+
+
+@operator("Min")
+def min_(*data: Numbers) -> View:
+    """The smallest of any number of operands, element by element. NaN wins."""
+    return reduce(lambda a, b: elementwise(minimum, a, b), data)
+
+
+@operator("Clip")
+def clip(input: Numbers, min: Numbers | None = None, max: Numbers | None = None) -> View:
+    """`input` held between two scalars, of which `max` wins. Either may be left out."""
+    if min is not None:
+        input = elementwise(maximum, input, single("min", min))
+    return input if max is None else elementwise(minimum, input, single("max", max))
+
+
+def _float_power(base: Expr, exponent: Expr) -> Expr:
+    wide = FLOAT64 if FLOAT64 in (base.dtype, exponent.dtype) else FLOAT32
+    x = base.cast(wide)
+    if exponent.op == "constant" and exponent.value in (2, 3):
+        return (x * x if exponent.value == 2 else x * x * x).cast(base.dtype)
+    power = x.apply("pow", exponent.cast(wide))
+    if exponent.dtype.kind != "f":
+        # As a float, a large odd exponent would turn even.
+        power = select((exponent / 2 * 2).apply("equal", exponent), power, select(x < 0, -abs(power), power))
+    return power.cast(base.dtype)
+
+
+def _integer_power(base: Expr, exponent: Expr) -> Expr:
+    exact = base.cast(INT64).apply("pow", exponent.cast(INT64)).cast(base.dtype)
+    if exponent.dtype.kind != "f":
+        return exact
+    power = _float_power(base.cast(FLOAT64 if exponent.dtype == FLOAT64 else FLOAT32), exponent)
+    # A root that is whole must not truncate to one less for being an ulp short.
+    nearest = (power + 0.5).apply("floor")
+    root = select(abs(power - nearest) < nearest * 1e-6, nearest, power).cast(base.dtype)
+    return select(exponent.apply("floor").apply("equal", exponent), exact, root)
+
+
+@operator("Pow")
+def pow_(
+    x: Annotated[View, Takes((*FLOATS, INT32, INT64))], y: Annotated[View, Takes(NUMBERS, "similar")]
+) -> View:
+    """`x ** y`, in the type of `x`. A negative `x` takes a whole `y`."""
+    return elementwise(_float_power if x.dtype.kind == "f" else _integer_power, x, y)
+
+
+@operator("Neg")
+def neg(x: Signed) -> View:
+    """`-x`."""
+    return elementwise(Expr.__neg__, x)
+
+
+@operator("Abs")
+def abs_(x: Numbers) -> View:
+    """The absolute value."""
+    return elementwise(abs, x)
+
+
+@operator("Ceil")
+def ceil(x: Floats) -> View:
+    """Rounded up."""
+    return elementwise(lambda x: x.apply("ceil"), x)
+
+
+@operator("Floor")
+def floor(x: Floats) -> View:
+    """Rounded down."""
+    return elementwise(lambda x: x.apply("floor"), x)
+
+
+@operator("Sqrt")
+def sqrt(x: Floats) -> View:
+    """The square root; NaN below zero."""
+    return elementwise(lambda x: x.apply("sqrt"), x)
+
+
+@operator("Exp")
+def exp(input: Floats) -> View:
+    """The exponential."""
+    return elementwise(lambda x: x.apply("exp"), input)
+
+
+@operator("Erf")
+def erf(input: Floats) -> View:
+    """The error function."""
+    return elementwise(lambda x: x.apply("erf"), input)
+
+
+@operator("Equal")
+def equal(a: Anything, b: Anything) -> View:
+    """`a == b`, as bool."""
+    return elementwise(lambda a, b: a.apply("equal", b), a, b)
+
+
+@operator("Where")
+def where(condition: Annotated[View, Takes((BOOL,), "apart")], x: Anything, y: Anything) -> View:
+    """`x` where `condition` holds, and `y` elsewhere."""
+    return elementwise(select, condition, x, y)

@@ -1,0 +1,74 @@
+"""Convolution."""
+
+from itertools import permutations
+from typing import Annotated
+
+from ..ir.errors import InvalidArgument
+from ..ir.expressions import operand, total
+from ..ir.primitives import Conv
+from ..ir.sizes import agree, product
+from ..ir.views import View
+from .builder import emit
+from .operator import operator
+from .parameters import Checked, Floats, Layout, PerAxis, one_of
+from .windows import AutoPad, channels_first, in_layout, per_axis, slides
+
+_WEIGHT_LAYOUTS: Checked = one_of(tuple(map("".join, permutations(["O", "I", "HW"]))))
+
+
+def _as_oihw(w: View, weight_layout: str) -> View:
+    parts = weight_layout.replace("HW", "S" * (w.rank - 2))
+    return w.transpose(sorted(range(w.rank), key=lambda axis: "OIS".index(parts[axis])))
+
+
+@operator("Conv")
+def conv(
+    x: Floats,
+    w: Floats,
+    b: Floats | None = None,
+    *,
+    strides: PerAxis = 1,
+    pads: PerAxis = 0,
+    dilations: PerAxis = 1,
+    group: int = 1,
+    auto_pad: AutoPad = "NOTSET",
+    kernel_shape: PerAxis | None = None,
+    layout: Layout = "NCHW",
+    weight_layout: Annotated[str, _WEIGHT_LAYOUTS] = "OIHW",
+) -> View:
+    """The correlation of `x` with the filters `w`, plus the bias `b`, over any number of spatial axes.
+
+    In `weight_layout`, O is the output channels, I the input channels of one group, and HW all the spatial axes.
+    """
+    given = x.shape, w.shape
+    x = channels_first(x, layout)
+    if w.rank != x.rank:
+        raise InvalidArgument(f"w has shape {given[1]}; expected {x.rank} axes, as x has")
+    w = _as_oihw(w, weight_layout)
+    filters, depth, taps = w.shape[0], w.shape[1], tuple(map(int, w.shape[2:]))
+    if group < 1 or not agree(filters % group, 0):
+        raise InvalidArgument(f"group is {group}; expected a divisor of the {filters} output channels of w")
+    if not agree(x.shape[1], depth * group):
+        raise InvalidArgument(
+            f"x has shape {given[0]}, so {x.shape[1]} channels in {layout}; expected {depth * group}, "
+            f"since w has shape {given[1]} in {weight_layout} and group is {group}"
+        )
+    if kernel_shape is not None and per_axis("kernel_shape", kernel_shape, len(taps), 1) != taps:
+        raise InvalidArgument(f"kernel_shape is {kernel_shape}; expected that of w, {taps}")
+    geometry = slides(x.shape[2:], taps, strides, dilations, pads, auto_pad)
+
+    # Channels last is what every backend multiplies fastest. The operators that follow inherit it.
+    pixels = [x.shape[0], *(slide.outputs for slide in geometry)]
+    y = View.new([product(pixels), filters], x.dtype)
+    groups = [group, filters // group]
+    output = y.split(1, groups).move(1, 0)
+    images = x.move(1, -1).split(-1, [group, depth]).move(-2, 0)
+    weights = w.move(1, -1).split(0, groups).move(1, -1)
+    result, operands = total(x.dtype), [images, weights]
+    if b is not None:
+        if b.rank != 1 or not agree(b.shape[0], filters):
+            raise InvalidArgument(f"b has shape {b.shape}; expected ({filters},), one per output channel")
+        result += operand(2, b.dtype)
+        operands.append(b.split(0, groups).insert(1, output.shape[1]))
+    emit(Conv(result, geometry), operands, output)
+    return in_layout(y.split(0, pixels).move(-1, 1), layout)

@@ -1,0 +1,163 @@
+"""Turns a definition's signature into an operator that every frontend can call.
+
+Positional parameters are ONNX's inputs and keyword-only ones its attributes. Their annotations say which
+are tensors, of which types, and which are static values.
+"""
+
+import inspect
+import types
+import typing
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias, TypeVar
+
+from ..ir.dtypes import BOOL, FLOAT32, INT64, DType, as_dtype, listed
+from ..ir.errors import Error, InvalidArgument, blamed_on
+from ..ir.expressions import constant
+from ..ir.sizes import Symbolic
+from ..ir.views import View
+from .builder import current, filled, read
+from .parameters import PLAIN, Checked, Takes, held, one_of
+
+Arguments: TypeAlias = dict[str, Any]
+Result: TypeAlias = View | tuple[View, ...]
+Definition = TypeVar("Definition", bound=Callable[..., Result])
+
+SCALARS = (bool, int, float, Symbolic)
+
+OPERATORS: dict[str, "Operator"] = {}  # by ONNX name
+
+
+@dataclass(frozen=True)
+class Parameter:
+    kind: Takes | Checked
+    is_input: bool
+    is_variadic: bool
+    default: Any
+
+
+def _parameter(declared: inspect.Parameter) -> Parameter:
+    annotation = declared.annotation
+    if typing.get_origin(annotation) in (typing.Union, types.UnionType):
+        annotation = typing.get_args(annotation)[0]  # the other is None
+    if typing.get_origin(annotation) is typing.Literal:
+        kind = one_of(typing.get_args(annotation))
+    else:
+        kind = PLAIN.get(annotation) or annotation.__metadata__[0]
+    is_input, is_variadic = declared.kind != declared.KEYWORD_ONLY, declared.kind == declared.VAR_POSITIONAL
+    return Parameter(kind, is_input, is_variadic, declared.default)
+
+
+class Operator:
+    def __init__(self, definition: Callable[..., Result]) -> None:
+        self.definition = definition
+        self.name = definition.__name__.removesuffix("_")  # `slice_` and `max_` avoid hiding the builtins
+        self.signature = inspect.signature(definition)
+        self.parameters = {name: _parameter(p) for name, p in self.signature.parameters.items()}
+        self.variadic = next((name for name, p in self.parameters.items() if p.is_variadic), "")
+
+    def bind(self, args: Sequence[Any], kwargs: Arguments) -> Arguments:
+        """The arguments of a call by name, less those left at None. A variadic input is a tuple."""
+        try:
+            given = self.signature.bind(*args, **kwargs).arguments
+        except TypeError as error:
+            raise InvalidArgument(f"{error}; the parameters are {', '.join(self.parameters)}") from None
+        return {
+            name: value
+            for name, value in given.items()
+            if value is not None or self.parameters[name].default is not None
+        }
+
+    def operands(self, arguments: Arguments) -> Iterator[tuple[str, Takes, Any]]:
+        for name, value in arguments.items():
+            parameter = self.parameters[name]
+            if isinstance(parameter.kind, Takes):
+                if parameter.is_variadic:
+                    yield from ((f"{name}[{i}]", parameter.kind, item) for i, item in enumerate(value))
+                else:
+                    yield name, parameter.kind, value
+
+    def with_operands(self, arguments: Arguments, values: Sequence[Any]) -> Arguments:
+        """The arguments, with `values` in place of what `operands` yields."""
+        rest = iter(values)
+        replaced = dict(arguments)
+        for name, value in arguments.items():
+            parameter = self.parameters[name]
+            if isinstance(parameter.kind, Takes):
+                replaced[name] = tuple(next(rest) for _ in value) if parameter.is_variadic else next(rest)
+        return replaced
+
+    def typed_operands(self, arguments: Arguments) -> list[Any]:
+        """The operands, each with a `dtype`: a Python scalar takes that of the operands beside it."""
+        operands = list(self.operands(arguments))
+        peers = [value for _, takes, value in operands if takes.role != "apart"]
+
+        def typed(name: str, takes: Takes, value: Any) -> Any:
+            if type(value) not in SCALARS:
+                return value
+            dtype = takes.dtypes[0] if takes.role == "apart" else _common_type(peers, takes)
+            return (
+                filled(constant(value, dtype)) if _stays_symbolic(value, dtype) else held(name, value, dtype)
+            )
+
+        return [typed(*operand) for operand in operands]
+
+    def apply(self, arguments: Arguments, origin: str) -> Result:
+        """Add the operator to the current graph. Operands are views, arrays or scalars."""
+        current().origin = origin
+        with blamed_on(origin):
+            views = [v if isinstance(v, View) else View.constant(v) for v in self.typed_operands(arguments)]
+            arguments = self.with_operands(arguments, views)
+            self._check_types(arguments)
+            checked = {name: self._checked(name, value) for name, value in arguments.items()}
+            if self.variadic and not checked.get(self.variadic):
+                raise InvalidArgument(f"{self.variadic} is empty; expected at least one tensor")
+            return self.definition(*checked.pop(self.variadic, ()), **checked)
+
+    def _check_types(self, arguments: Arguments) -> None:
+        first: tuple[str, DType] | None = None
+        for name, takes, view in self.operands(arguments):
+            if view.dtype not in takes.dtypes:
+                raise InvalidArgument(f"{name} is {view.dtype}; expected one of {listed(takes.dtypes)}")
+            if takes.role == "same":
+                first = first or (name, view.dtype)
+                if view.dtype != first[1]:
+                    raise InvalidArgument(
+                        f"{name} is {view.dtype} but {first[0]} is {first[1]}; expected one type, so cast one"
+                    )
+
+    def _checked(self, name: str, value: Any) -> Any:
+        kind = self.parameters[name].kind
+        if isinstance(kind, Takes):
+            return value
+        if isinstance(value, View):
+            value = read(value).tolist()
+        try:
+            return kind.convert(value)
+        except (TypeError, ValueError) as error:
+            if isinstance(error, Error):
+                raise
+            raise InvalidArgument(f"{name} is {value!r}; expected {kind.expected}") from None
+
+
+def _stays_symbolic(value: Any, dtype: DType) -> bool:
+    return isinstance(value, Symbolic) and dtype.itemsize >= 4 and dtype.kind in "if"
+
+
+def _common_type(peers: Sequence[Any], takes: Takes) -> DType:
+    for value in peers:
+        if type(value) not in SCALARS:
+            return as_dtype(value.dtype)
+    kinds = set(map(type, peers))
+    natural = FLOAT32 if float in kinds else BOOL if kinds == {bool} else INT64
+    return natural if natural in takes.dtypes else takes.dtypes[0]
+
+
+def operator(onnx_name: str) -> Callable[[Definition], Definition]:
+    """Register a definition. It stays a plain function over views, which other definitions may call."""
+
+    def register(definition: Definition) -> Definition:
+        OPERATORS[onnx_name] = Operator(definition)
+        return definition
+
+    return register

@@ -1,0 +1,141 @@
+"""The annotations that definitions declare their parameters with, and the checks that go with them."""
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, TypeAlias
+
+import numpy as np
+
+from ..ir import dtypes
+from ..ir.dtypes import Array, DType
+from ..ir.errors import InvalidArgument
+from ..ir.sizes import Shape, Size, Symbolic
+from ..ir.views import View
+
+
+@dataclass(frozen=True)
+class Takes:
+    """Marks a tensor operand.
+
+    All "same" operands of a call have one type. A "similar" one may differ. Python scalars take their type
+    from operands of either role, and have nothing to do with an operand that is "apart".
+    """
+
+    dtypes: tuple[DType, ...]
+    role: Literal["same", "similar", "apart"] = "same"
+
+
+Anything: TypeAlias = Annotated[View, Takes(dtypes.ALL)]
+Numbers: TypeAlias = Annotated[View, Takes(dtypes.NUMBERS)]
+Signed: TypeAlias = Annotated[View, Takes((*dtypes.FLOATS, *dtypes.SIGNED))]
+Floats: TypeAlias = Annotated[View, Takes(dtypes.FLOATS)]
+Indices: TypeAlias = Annotated[View, Takes((dtypes.INT64, dtypes.INT32), "apart")]
+
+
+@dataclass(frozen=True)
+class Checked:
+    """Marks an attribute or a static input. `convert` raises TypeError or ValueError if it is not `expected`."""
+
+    convert: Callable[[Any], Any]
+    expected: str
+    public: str  # its type in the public signature
+
+
+def _size(value: Any) -> Size:
+    if isinstance(value, bool | np.bool_):
+        raise TypeError
+    return value if isinstance(value, Symbolic) else operator.index(value)
+
+
+def as_sizes(value: Any) -> Shape:
+    if isinstance(value, str | bytes | set | dict):
+        raise TypeError
+    return tuple(map(_size, value)) if np.iterable(value) else (_size(value),)
+
+
+def _per_axis(value: Any) -> int | tuple[int, ...]:
+    return tuple(map(int, as_sizes(value))) if np.iterable(value) else int(_size(value))
+
+
+def _flag(value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_) and _size(value) not in (0, 1):
+        raise ValueError
+    return bool(value)
+
+
+def _number(value: Any) -> float:
+    if isinstance(value, str | bytes) or np.ndim(value):
+        raise TypeError
+    return float(value)
+
+
+Sizes: TypeAlias = Annotated[Shape, Checked(as_sizes, "a sequence of integers", "_Integers")]
+PerAxis: TypeAlias = Annotated[
+    int | tuple[int, ...], Checked(_per_axis, "an integer or a sequence of integers", "int | Sequence[int]")
+]
+Type: TypeAlias = Annotated[DType, Checked(dtypes.as_dtype, "a type", "DTypeLike")]
+Layout: TypeAlias = Literal["NCHW", "NHWC"]
+
+PLAIN = {
+    int: Checked(lambda value: int(_size(value)), "an integer", "int"),
+    bool: Checked(_flag, "True or False", "bool"),
+    float: Checked(_number, "a number", "float"),
+}
+
+
+def one_of(choices: tuple[Any, ...]) -> Checked:
+    def convert(value: Any) -> Any:
+        return choices[choices.index(value if isinstance(value, str) else _size(value))]
+
+    listed = ", ".join(map(repr, choices))
+    return Checked(convert, f"one of {listed}", f"Literal[{listed}]")
+
+
+def held(name: str, value: float | Size, dtype: DType) -> Array:
+    """A Python scalar as a 0-d array of `dtype`, which must be able to hold it."""
+    number = int(value) if isinstance(value, Symbolic) else value
+    try:
+        with np.errstate(over="raise", under="ignore"):
+            array = np.array(number, dtype)
+    except (OverflowError, FloatingPointError, ValueError):
+        array = None
+    if array is None or (dtype.kind != "f" and array.item() != number):
+        raise InvalidArgument(
+            f"{name} is {number!r}, which {dtype} cannot hold; cast the other operand first"
+        )
+    return array
+
+
+def axis_of(axis: Size, rank: int, name: str = "axis") -> int:
+    if not -rank <= axis < rank:
+        accepted = f"{-rank} to {rank - 1}" if rank else "none: a scalar has no axes"
+        raise InvalidArgument(f"{name} holds {axis}, but the rank is {rank}; expected {accepted}")
+    return int(axis) % rank
+
+
+def axes_of(axes: Sequence[Size] | None, rank: int, name: str = "axes") -> list[int]:
+    """Distinct non-negative axes, in the order given. None stands for all."""
+    if axes is None:
+        return list(range(rank))
+    found = [axis_of(axis, rank, name) for axis in axes]
+    if len(set(found)) < len(found):
+        raise InvalidArgument(f"{name} is {list(axes)}, which repeats an axis; expected each at most once")
+    return found
+
+
+def require_length(name: str, values: Sequence[Size], length: int, because: str) -> None:
+    if len(values) != length:
+        raise InvalidArgument(f"{name} is {list(values)}; expected {length} values, {because}")
+
+
+def require_at_least(name: str, values: Sequence[Size], least: int) -> None:
+    if any(value < least for value in values):
+        raise InvalidArgument(f"{name} is {list(values)}; expected values of {least} or more")
+
+
+def single(name: str, view: View) -> View:
+    """An operand that must be one element, as a scalar."""
+    if view.size != 1:
+        raise InvalidArgument(f"{name} has shape {view.shape}; expected a scalar")
+    return View(view.buffer, (), (), view.offset)

@@ -1,0 +1,1 @@
+"""What core and the backends share: sizes, views, expressions, primitives, graphs, the backend interface."""

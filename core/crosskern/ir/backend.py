@@ -1,0 +1,84 @@
+"""The interface between core and a backend.
+
+A backend's package offers `devices() -> Sequence[Backend]` under the entry point group `crosskern.backends`,
+best device first. It raises `BackendUnavailable`, with the cure, if there is none.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, TypeAlias
+
+from .dtypes import ALL, Array, DType
+from .graph import Graph, Node
+from .sizes import Bound, Size, is_fixed, typical
+
+Storage: TypeAlias = Any  # a buffer's elements on the device; only its backend looks inside
+Tuning: TypeAlias = Literal["auto", "general", "tuned"]
+
+# Takes each input as a flat C-ordered array or as storage, and whether the outputs stay on the device.
+# Returns each output, new, as storage if so, or else as a flat array.
+Run: TypeAlias = Callable[[Sequence[Array | Storage], bool], list[Array | Storage]]
+
+# A compiled graph. Given values for the free dimensions, it works out sizes and compiles nothing.
+Program: TypeAlias = Callable[[Bound], Run]
+
+SMALL_WORK = 4096  # operations, below which a tuned kernel never repays compiling it
+
+
+@dataclass(eq=False)
+class Backend(ABC):
+    """One device. Its methods, programs and runs may be used from many threads at once."""
+
+    name: str
+    device: str
+    is_software: bool = False  # a CPU that poses as a GPU
+    tuning: Tuning = "auto"  # tests force either kind of kernel
+    wants_passes: bool = True
+    dtypes: ClassVar[tuple[DType, ...]] = ALL
+
+    def tunes(self, work: Size) -> bool:
+        """Whether a node with this many operations gets a tuned kernel instead of the general one."""
+        if self.tuning == "auto":
+            return not is_fixed(work) or typical(work) >= SMALL_WORK
+        return self.tuning == "tuned"
+
+    def refusal(self, node: Node) -> str | None:
+        """Why this backend cannot run the node, if it cannot."""
+        held = (view.dtype for view in (*node.operands, node.output))
+        computed = (step.dtype for expr in node.primitive.expressions for step in expr.walk())
+        missing = next((dtype for dtype in (*held, *computed) if dtype not in self.dtypes), None)
+        return None if missing is None else f"{self.name} has no {missing}; use cpu, or cast to float32"
+
+    def lower(self, node: Node) -> Iterator[Node]:
+        """The node as this backend's kernels want it, after any Maps that rearrange its operands.
+
+        Core runs those Maps at once where they read only constants, which prepacks weights.
+        """
+        yield node
+
+    @abstractmethod
+    def compile(self, graph: Graph, threads: int | None) -> Program:
+        """Make the kernels for a lowered graph that has a memory plan."""
+
+    @abstractmethod
+    def upload(self, flat: Array) -> Storage:
+        """A copy on the device."""
+
+    @abstractmethod
+    def download(self, storage: Storage, size: int, dtype: DType) -> Array:
+        """A flat copy on the host."""
+
+    def wait(self) -> None:  # noqa: B027
+        """Return once the device has finished all its work."""
+
+
+class HostBackend(Backend):
+    """A backend whose storage is a flat NumPy array."""
+
+    def upload(self, flat: Array) -> Storage:
+        return flat.copy()
+
+    def download(self, storage: Storage, size: int, dtype: DType) -> Array:
+        flat: Array = storage.copy()
+        return flat

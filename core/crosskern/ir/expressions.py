@@ -1,0 +1,160 @@
+"""Scalar expressions: what a primitive computes for each element.
+
+A float16 value is held as float32, and is rounded only by a cast or when it is stored. Integers wrap.
+`max` and `min` propagate NaN. Integer division truncates, and gives 0 for a divisor of 0.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, Union
+
+import numpy as np
+
+from .dtypes import BOOL, INT64, DType, working
+from .sizes import Size, Symbolic
+
+Leaf: TypeAlias = Literal["operand", "constant", "total", "count"]
+Op: TypeAlias = Literal[
+    Leaf, "add", "sub", "mul", "div", "max", "min", "pow", "neg", "abs",
+    "floor", "ceil", "sqrt", "exp", "erf", "tanh", "equal", "less", "select", "cast",
+]  # fmt: skip
+Like: TypeAlias = Union["Expr", float]
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, eq=False)
+class Expr:
+    """An operation on its `arguments`, or a leaf: `value` is a constant's value or another leaf's number."""
+
+    op: Op
+    dtype: DType
+    arguments: tuple[Expr, ...] = ()
+    value: Any = 0
+
+    def apply(self, op: Op, *others: Like) -> Expr:
+        dtype = BOOL if op in ("equal", "less") else self.dtype
+        return Expr(op, dtype, (self, *map(self.like, others)))
+
+    def like(self, other: Like) -> Expr:
+        return other if isinstance(other, Expr) else constant(other, self.dtype)
+
+    def cast(self, dtype: DType) -> Expr:
+        return self if dtype == self.dtype else Expr("cast", dtype, (self,))
+
+    def __add__(self, other: Like) -> Expr:
+        return self.apply("add", other)
+
+    def __sub__(self, other: Like) -> Expr:
+        return self.apply("sub", other)
+
+    def __mul__(self, other: Like) -> Expr:
+        return self.apply("mul", other)
+
+    def __truediv__(self, other: Like) -> Expr:
+        return self.apply("div", other)
+
+    def __rtruediv__(self, other: Like) -> Expr:
+        return self.like(other) / self
+
+    def __lt__(self, other: Like) -> Expr:
+        return self.apply("less", other)
+
+    def __neg__(self) -> Expr:
+        return self.apply("neg")
+
+    def __abs__(self) -> Expr:
+        return self.apply("abs")
+
+    def walk(self) -> Iterator[Expr]:
+        """Each distinct subexpression once, after its arguments."""
+        seen: set[Expr] = set()
+
+        def visit(expr: Expr) -> Iterator[Expr]:
+            if expr not in seen:
+                seen.add(expr)
+                for argument in expr.arguments:
+                    yield from visit(argument)
+                yield expr
+
+        return visit(self)
+
+    def fold(self, step: Callable[..., T]) -> T:
+        """Evaluate from the leaves up, by `step(expr, *values of its arguments)`."""
+        values: dict[Expr, T] = {}
+        for expr in self.walk():
+            values[expr] = step(expr, *(values[argument] for argument in expr.arguments))
+        return values[self]
+
+    def with_operands(self, substitute: Callable[[int], Expr]) -> Expr:
+        return self.fold(
+            lambda e, *arguments: (
+                substitute(e.value) if e.op == "operand" else replace(e, arguments=arguments)
+            )
+        )
+
+    @property
+    def operands(self) -> list[int]:
+        return sorted({expr.value for expr in self.walk() if expr.op == "operand"})
+
+
+def operand(number: int, dtype: DType) -> Expr:
+    """The element of one of the node's operands."""
+    return Expr("operand", dtype, value=number)
+
+
+def total(dtype: DType, number: int = 0) -> Expr:
+    """What the primitive has accumulated: a sum of products, a maximum, the outcome of a fold."""
+    return Expr("total", dtype, value=number)
+
+
+def constant(value: float | Size, dtype: DType) -> Expr:
+    if isinstance(value, Symbolic):
+        return Expr("constant", INT64, value=value).cast(dtype)
+    with np.errstate(over="ignore"):
+        return Expr("constant", dtype, value=working(dtype).type(value))
+
+
+def select(condition: Expr, if_true: Expr, if_false: Like) -> Expr:
+    return Expr("select", if_true.dtype, (condition, if_true, if_true.like(if_false)))
+
+
+def maximum(a: Expr, b: Like) -> Expr:
+    return a.apply("max", b)
+
+
+def minimum(a: Expr, b: Like) -> Expr:
+    return a.apply("min", b)
+
+
+class Instruction(NamedTuple):
+    op: Op
+    dtype: DType
+    arguments: tuple[int, ...]  # positions of earlier instructions
+    number: int  # of the operand, total or constant
+
+
+Formula: TypeAlias = tuple[Instruction, ...]
+
+
+class Constants:
+    """Takes the constants out of expressions, so that one kernel serves all their values."""
+
+    def __init__(self) -> None:
+        self.bits: list[Size] = []  # each as it lies in memory, in the low end of an int64
+
+    def formula(self, root: Expr) -> Formula:
+        """The expression as a hashable list of instructions, of which the last is the result."""
+        positions = {expr: position for position, expr in enumerate(root.walk())}
+        return tuple(
+            Instruction(e.op, e.dtype, tuple(positions[a] for a in e.arguments), self._number(e))
+            for e in positions
+        )
+
+    def _number(self, expr: Expr) -> int:
+        if expr.op != "constant":
+            return int(expr.value)
+        value = expr.value
+        self.bits.append(value if isinstance(value, Symbolic) else int(value.view(f"i{value.itemsize}")))
+        return len(self.bits) - 1

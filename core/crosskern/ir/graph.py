@@ -1,0 +1,95 @@
+"""Graphs of primitives."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from .errors import InvalidArgument
+from .expressions import constant, operand
+from .primitives import Map, Primitive
+from .sizes import Size, is_fixed, larger
+from .views import Buffer, View
+
+MOST_OPERANDS = 6  # with its output and a fault flag, a node then fits WebGPU's eight bindings
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    primitive: Primitive
+    operands: tuple[View, ...]
+    output: View
+    origins: tuple[str, ...]  # the user's operators or nodes that it came from
+
+    @property
+    def label(self) -> str:
+        return ", ".join(self.origins)
+
+    @property
+    def is_constant(self) -> bool:
+        """Whether it writes the same on every run."""
+        output = self.output
+        leaves = (leaf.value for expr in self.primitive.expressions for leaf in expr.walk())
+        sizes = (output.buffer.size, output.offset, *output.shape, *output.strides)
+        return all(view.data is not None for view in self.operands) and is_fixed(*sizes, *leaves)
+
+    def copy(self, source: View, target: View) -> Node:
+        """A node that copies, converting the type, on behalf of this one."""
+        return Node(Map(operand(0, source.dtype).cast(target.dtype)), (source,), target, self.origins)
+
+    def fill(self, value: float, target: View) -> Node:
+        """A node that fills, on behalf of this one."""
+        return Node(Map(constant(value, target.dtype)), (), target, self.origins)
+
+    def fault(self) -> InvalidArgument:
+        """The error that every backend raises when this node meets an index out of range."""
+        return InvalidArgument(f"{self.label}: an index is out of range for the tensor that it indexes")
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """Nodes in running order. Inputs and outputs are dense, and each has a buffer of its own.
+
+    Until Concat and Pad are expanded, one node writes each buffer, and all of it.
+    """
+
+    inputs: tuple[View, ...]
+    outputs: tuple[View, ...]
+    nodes: tuple[Node, ...]
+    slots: tuple[tuple[Buffer, ...], ...] = field(default=())  # the memory plan: buffers that share memory
+
+    @property
+    def slot_bytes(self) -> list[Size]:
+        return [larger(*(buffer.nbytes for buffer in slot)) for slot in self.slots]
+
+    @property
+    def constants(self) -> list[Buffer]:
+        read = (view.buffer for node in self.nodes for view in node.operands)
+        return list(dict.fromkeys(buffer for buffer in read if buffer.data is not None))
+
+    @property
+    def places(self) -> dict[Buffer, int]:
+        """A number for the memory that each buffer lives in: inputs, outputs, slots, then constants."""
+        ends = [(view.buffer,) for view in (*self.inputs, *self.outputs)]
+        groups = [*ends, *self.slots, *((buffer,) for buffer in self.constants)]
+        return {buffer: place for place, group in enumerate(groups) for buffer in group}
+
+
+def readers(nodes: Iterable[Node]) -> defaultdict[Buffer, set[Node]]:
+    found: defaultdict[Buffer, set[Node]] = defaultdict(set)
+    for node in nodes:
+        for view in node.operands:
+            found[view.buffer].add(node)
+    return found
+
+
+def needed_for(views: Iterable[View], nodes: Iterable[Node]) -> tuple[Node, ...]:
+    """Those of `nodes` that the views depend on."""
+    wanted = {view.buffer for view in views}
+    kept = []
+    for node in reversed(tuple(nodes)):
+        if node.output.buffer in wanted:
+            kept.append(node)
+            wanted.update(view.buffer for view in node.operands)
+    return tuple(reversed(kept))

@@ -1,0 +1,158 @@
+"""The primitives: all that a backend computes.
+
+Each reads strided views and writes one. Nothing here is optional, negative or implied. `reference` gives
+each primitive's exact meaning.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import ClassVar, Literal, NamedTuple
+
+from .expressions import Expr
+from .sizes import Shape, Size, same
+
+
+class Slide(NamedTuple):
+    """How a window moves along one axis: tap `t` of output `o` reads `o * stride + t * dilation - before`."""
+
+    outputs: Size
+    taps: int = 1
+    stride: int = 1
+    dilation: int = 1
+    before: Size = 0
+    after: Size = 0  # the last window may still overhang this padding
+
+    @property
+    def is_trivial(self) -> bool:
+        """Whether output `o` reads input `o` and nothing else."""
+        return self.taps == self.stride == 1 and same(self.before, 0) and same(self.after, 0)
+
+
+class Primitive:
+    """Backends may derive private ones, for their own lowering."""
+
+    @property
+    def expressions(self) -> tuple[Expr, ...]:
+        return ()
+
+
+@dataclass(frozen=True, eq=False)
+class Fusible(Primitive):
+    """Each output element is `result`, which later element-wise work can be fused into.
+
+    The first `own` operands belong to the primitive. The rest have the output's shape, and `result` reads them.
+    """
+
+    result: Expr
+
+    @property
+    def own(self) -> int:
+        return 0
+
+    @property
+    def expressions(self) -> tuple[Expr, ...]:
+        return (self.result,)
+
+
+@dataclass(frozen=True, eq=False)
+class Map(Fusible):
+    """Element-wise work, copies and fills."""
+
+
+@dataclass(frozen=True, eq=False)
+class Matmul(Fusible):
+    """`total` is the product of `[*batch, rows, depth]` and `[*batch, depth, columns]`."""
+
+    own: ClassVar[int] = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Conv(Fusible):
+    """`total` is the correlation of `[group, image, *space, depth]` with `[group, *taps, depth, columns]`.
+
+    The output is `[group, pixel, columns]`, where `pixel` runs over the images and the slides' outputs.
+    """
+
+    slides: tuple[Slide, ...]
+    own: ClassVar[int] = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Window(Fusible):
+    """`total` folds `term` over a window that slides along every axis of operand 0.
+
+    Outside the operand a maximum reads the lowest value, and a sum reads 0. `count` is the number of taps
+    inside the operand, or inside its padding too if `counts_padding`. If `weighted`, `term` also reads
+    operand 1, `[*taps, last axis]`. For "argmax", `total` is the winner's coordinates times `index_strides`,
+    or -1 if the window is empty; the first NaN wins, or else the first maximum.
+    """
+
+    slides: tuple[Slide, ...]
+    kind: Literal["max", "sum", "argmax"]
+    term: Expr
+    weighted: bool = False
+    counts_padding: bool = False
+    index_strides: Shape = ()
+
+    @property
+    def own(self) -> int:
+        return 1 + self.weighted
+
+    @property
+    def expressions(self) -> tuple[Expr, ...]:
+        return (self.term, self.result)
+
+
+class Fold(NamedTuple):
+    kind: Literal["max", "sum"]
+    term: Expr
+
+
+@dataclass(frozen=True, eq=False)
+class Reduce(Primitive):
+    """Passes over the last axis of the operands. `total` number `i` is the outcome of fold `i`.
+
+    If it `spreads`, `result` is computed for every element. Otherwise it reads no operand, and the output's
+    last axis has size 1.
+    """
+
+    folds: tuple[Fold, ...]
+    result: Expr
+    spreads: bool
+
+    @property
+    def expressions(self) -> tuple[Expr, ...]:
+        return (*(fold.term for fold in self.folds), self.result)
+
+
+class Gather(Primitive):
+    """`out[i] = data[i, indices[i]]`: `data` has one axis more than the indices and the output.
+
+    A negative index counts from the end. One out of range is a fault.
+    """
+
+
+class Scatter(Primitive):
+    """`out[k]` is the last `i` with `indices[i] == k`, or -1. A Gather then fetches the values.
+
+    Both are 1-D, and the output is int32. An index out of range is a fault. Backends find -1 filled in.
+    """
+
+
+class Iota(Primitive):
+    """`out[i] = i`, 1-D, in int64."""
+
+
+@dataclass(frozen=True, eq=False)
+class Concat(Primitive):
+    """The operands end to end. Backends get it as Maps."""
+
+    axis: int
+
+
+@dataclass(frozen=True, eq=False)
+class Pad(Primitive):
+    """Operand 0 placed at `before`, amid the scalar operand 1. Backends get it as Maps."""
+
+    before: Shape

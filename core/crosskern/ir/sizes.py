@@ -1,0 +1,316 @@
+"""Sizes: integers, or polynomials over a graph's free dimensions.
+
+Arithmetic on a `Symbolic` stays symbolic. Whatever needs a definite answer (a comparison, `int()`) gets
+the one that holds at the present sizes and leaves a guard in the scope; the graph serves every later shape
+at which its guards hold. So plain Python is always right. To keep a graph general, use the functions here
+that leave no guard: `same`, `divisible`, `derived`, `smaller`, `larger`, `typical`.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias, Union
+
+import numpy as np
+
+from .dtypes import Array
+
+Size: TypeAlias = Union[int, "Symbolic"]
+Shape: TypeAlias = tuple[Size, ...]
+Relation: TypeAlias = Callable[[int, int], bool]
+
+
+@dataclass(frozen=True, order=True)
+class Atom:
+    """A free dimension, or a function of sizes that is no polynomial."""
+
+    key: str
+    present: int = field(compare=False)
+    function: Callable[..., int] | None = field(default=None, compare=False)
+    arguments: Shape = field(default=(), compare=False)
+
+
+Terms: TypeAlias = dict[tuple[Atom, ...], int]
+
+
+class Scope:
+    """The free dimensions of one graph, and what building it has assumed about them."""
+
+    def __init__(self, *, guessing: bool = False) -> None:
+        self.guessing = guessing  # no input has been seen: the present sizes are stand-ins
+        self.dimensions: dict[object, Symbolic] = {}
+        self.guards: dict[tuple[str, Relation], tuple[Symbolic, bool]] = {}
+
+    def dimension(self, name: object, present: int) -> Symbolic:
+        """The dimension of that name. One that is no string has no name to show."""
+        if name not in self.dimensions:
+            self.dimensions[name] = Symbolic(self, {(Atom(f"d{len(self.dimensions)}", present),): 1})
+        return self.dimensions[name]
+
+    def name_of(self, size: Size) -> str | None:
+        return next(
+            (n for n, free in self.dimensions.items() if same(free, size) and isinstance(n, str)), None
+        )
+
+    def bind(self, values: dict[object, int]) -> Bound | None:
+        """Give the dimensions values. None if the graph does not hold for them."""
+        bound = Bound({free.key: values[name] for name, free in self.dimensions.items()})
+        guards = list(self.guards.items())
+        holds = all(relation(bound(size), 0) == outcome for (_, relation), (size, outcome) in guards)
+        return bound if holds else None
+
+
+class Bound:
+    """Evaluates sizes, for one choice of the free dimensions."""
+
+    def __init__(self, values: dict[str, int]) -> None:
+        self._values = values
+
+    def __call__(self, size: Size) -> int:
+        if not isinstance(size, Symbolic):
+            return size
+        if size.key not in self._values:
+            self._values[size.key] = size.total(self._atom)
+        return self._values[size.key]
+
+    def _atom(self, atom: Atom) -> int:
+        if atom.function and atom.key not in self._values:
+            self._values[atom.key] = atom.function(*map(self, atom.arguments))
+        return self._values[atom.key]
+
+
+class Symbolic:
+    """A size that depends on free dimensions."""
+
+    __slots__ = ("key", "present", "scope", "terms")
+
+    def __init__(self, scope: Scope, terms: Terms) -> None:
+        self.scope, self.terms = scope, terms
+        self.present = self.total(lambda atom: atom.present)
+        self.key = "+".join(
+            "*".join([str(factor)] * (factor != 1 or not atoms) + [atom.key for atom in atoms])
+            for atoms, factor in sorted(terms.items())
+        )
+
+    def total(self, value: Callable[[Atom], int]) -> int:
+        return sum(factor * math.prod(map(value, atoms)) for atoms, factor in self.terms.items())
+
+    def _made_of(self, terms: Iterable[tuple[tuple[Atom, ...], int]]) -> Size:
+        sums: Counter[tuple[Atom, ...]] = Counter()
+        for atoms, factor in terms:
+            sums[tuple(sorted(atoms))] += factor
+        kept = {atoms: factor for atoms, factor in sums.items() if factor}
+        return Symbolic(self.scope, kept) if any(kept) else kept.get((), 0)
+
+    def __add__(self, other: Size) -> Size:
+        if (terms := _terms(other)) is None:
+            return int(self) + other
+        return self._made_of([*self.terms.items(), *terms.items()])
+
+    def __mul__(self, other: Size) -> Size:
+        if (terms := _terms(other)) is None:
+            return int(self) * other
+        return self._made_of((a + b, f * g) for a, f in self.terms.items() for b, g in terms.items())
+
+    def __floordiv__(self, other: Size) -> Size:
+        if (terms := _terms(other)) is None or not other:
+            return int(self) // other
+        if same(self, other):
+            return 1
+        if len(terms) > 1:
+            return derived(_quotient, self, other)
+        [(divisor, scale)] = terms.items()
+        exact = {
+            atoms: factor
+            for atoms, factor in self.terms.items()
+            if factor % scale == 0 and Counter(divisor) <= Counter(atoms)
+        }
+        whole = self._made_of(
+            (tuple((Counter(atoms) - Counter(divisor)).elements()), factor // scale)
+            for atoms, factor in exact.items()
+        )
+        rest = self._made_of(term for term in self.terms.items() if term[0] not in exact)
+        return whole if same(rest, 0) else whole + derived(_quotient, rest, other)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __neg__(self) -> Size:
+        return self * -1
+
+    def __sub__(self, other: Size) -> Size:
+        return self + -other
+
+    def __rsub__(self, other: Size) -> Size:
+        return -self + other
+
+    def __rfloordiv__(self, other: Size) -> Size:
+        return derived(_quotient, other, self) if self and isinstance(other, int) else other // int(self)
+
+    def __mod__(self, other: Size) -> Size:
+        return self - self // other * other
+
+    def __rmod__(self, other: Size) -> Size:
+        return other - other // self * self
+
+    def __abs__(self) -> Size:
+        return -self if self < 0 else self
+
+    def __eq__(self, other: Any) -> bool:
+        return isinstance(other, Symbolic | int | float | np.number) and _decide(self - other, operator.eq)  # type: ignore[operator]
+
+    def __lt__(self, other: Size) -> bool:
+        return _decide(self - other, operator.lt)
+
+    def __gt__(self, other: Size) -> bool:
+        return _decide(other - self, operator.lt)
+
+    def __le__(self, other: Size) -> bool:
+        return not self > other
+
+    def __ge__(self, other: Size) -> bool:
+        return not self < other
+
+    def __bool__(self) -> bool:
+        return self != 0
+
+    def __index__(self) -> int:
+        _decide(self - self.present, operator.eq)
+        return self.present
+
+    def __hash__(self) -> int:
+        return hash(int(self))
+
+    def __repr__(self) -> str:
+        return (self.scope.name_of(self) or "?") if self.scope.guessing else str(self.present)
+
+    # A traced function may treat a size as any other number. These fix it at its present value.
+    def __truediv__(self, other: float) -> float:
+        return int(self) / other
+
+    def __rtruediv__(self, other: float) -> float:
+        return other / int(self)
+
+    def __pow__(self, other: float) -> Any:
+        return int(self) ** other
+
+    def __rpow__(self, other: float) -> Any:
+        return other ** int(self)
+
+
+def _terms(size: object) -> Terms | None:
+    if isinstance(size, Symbolic):
+        return size.terms
+    return {(): int(size)} if isinstance(size, int | np.integer) else None
+
+
+def _quotient(a: int, b: int) -> int:
+    return a // b
+
+
+def _decide(size: Size, relation: Relation) -> bool:
+    """Whether `relation(size, 0)` holds at the present sizes. It becomes a guard."""
+    if not isinstance(size, Symbolic):
+        return bool(relation(size, 0))
+    outcome = relation(size.present, 0)
+    size.scope.guards[size.key, relation] = size, outcome
+    return outcome
+
+
+def is_fixed(*sizes: object) -> bool:
+    return not any(isinstance(size, Symbolic) for size in sizes)
+
+
+def present(size: Size) -> int:
+    """The value at the sizes that the graph was built for. Never base a result on it."""
+    return size.present if isinstance(size, Symbolic) else size
+
+
+def key(size: Size) -> int | str:
+    """Equal for sizes that are the same."""
+    return size.key if isinstance(size, Symbolic) else size
+
+
+def same(a: Size, b: Size) -> bool:
+    """Whether the sizes are known to be equal whatever the free dimensions are."""
+    return key(a) == key(b)
+
+
+def divisible(size: Size, divisor: int) -> bool:
+    """Whether `size` is known to be a multiple of `divisor` whatever the free dimensions are."""
+    factors = size.terms.values() if isinstance(size, Symbolic) else [size]
+    return all(factor % divisor == 0 for factor in factors)
+
+
+def typical(size: Size) -> int:
+    """A magnitude to base a choice of layout or kernel on. No free dimension counts as less than 2."""
+    return abs(size.total(lambda atom: max(atom.present, 2)) if isinstance(size, Symbolic) else size)
+
+
+def derived(function: Callable[..., int], *sizes: Size) -> Size:
+    """`function(*sizes)`, worked out anew for each shape."""
+    value = function(*map(present, sizes))
+    scope = next((size.scope for size in sizes if isinstance(size, Symbolic)), None)
+    if scope is None:
+        return value
+    name = f"f{id(function):x}({','.join(str(key(size)) for size in sizes)})"
+    return Symbolic(scope, {(Atom(name, value, function, sizes),): 1})
+
+
+def larger(*sizes: Size) -> Size:
+    distinct = list({key(size): size for size in sizes}.values())
+    return distinct[0] if len(distinct) == 1 else derived(max, *distinct)
+
+
+def smaller(a: Size, b: Size) -> Size:
+    excess = a - b
+    if isinstance(excess, Symbolic):
+        return derived(min, a, b)
+    return b if excess > 0 else a
+
+
+def ceil_div(size: Size, divisor: int) -> Size:
+    return (size + (divisor - 1)) // divisor
+
+
+def product(sizes: Iterable[Size]) -> Size:
+    total: Size = 1
+    for size in sizes:
+        total *= size
+    return total
+
+
+def _guessed(*sizes: Size) -> bool:
+    return any(isinstance(size, Symbolic) and size.scope.guessing for size in sizes)
+
+
+def agree(a: Size, b: Size) -> bool:
+    """For validation: whether the sizes are equal, or might be once the inputs are known."""
+    return _guessed(a, b) or a == b
+
+
+def clamp(size: Size, low: Size, high: Size) -> Size:
+    """`size` within bounds, of which `high` wins. It guards, so that the result stays a simple one."""
+    if _guessed(size, low, high):
+        return size if same(size, low) or same(size, high) else smaller(larger(size, low), high)
+    return min(max(size, low), high)
+
+
+class Table:
+    """Many sizes, laid out so that a new shape costs one evaluation per distinct size."""
+
+    def __init__(self, sizes: Sequence[Size]) -> None:
+        self._fixed = np.array([present(size) for size in sizes], np.int64)
+        self._free: dict[str, tuple[Symbolic, list[int]]] = {}
+        for position, size in enumerate(sizes):
+            if isinstance(size, Symbolic):
+                self._free.setdefault(size.key, (size, []))[1].append(position)
+
+    def at(self, bound: Bound) -> Array:
+        values = self._fixed.copy()
+        for size, positions in self._free.values():
+            values[positions] = bound(size)
+        return values

@@ -1,0 +1,36 @@
+"""The shape and type of a tensor, without its elements."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from .dtypes import DType, as_dtype
+from .errors import InvalidArgument, blamed_on
+
+
+@dataclass(frozen=True, init=False)
+class Spec:
+    """A shape and a type. A free dimension is its name, or `None`."""
+
+    shape: tuple[int | str | None, ...]
+    dtype: DType
+
+    def __init__(self, shape: Iterable[int | str | None], dtype: DTypeLike) -> None:
+        with blamed_on("Spec"):
+            if isinstance(shape, str) or not isinstance(shape, Iterable):
+                raise InvalidArgument(f"shape is {shape!r}; expected a sequence of dimensions")
+            object.__setattr__(self, "shape", tuple(map(_dimension, shape)))
+            object.__setattr__(self, "dtype", as_dtype(dtype))
+
+    def __repr__(self) -> str:
+        return f"Spec({self.shape}, {self.dtype.name!r})"
+
+
+def _dimension(size: object) -> int | str | None:
+    if size is None or isinstance(size, str):
+        return size
+    if isinstance(size, int | np.integer) and size >= 0:
+        return int(size)
+    raise InvalidArgument(f"shape holds {size!r}; expected a size of 0 or more, a name or None")

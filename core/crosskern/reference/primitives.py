@@ -1,0 +1,133 @@
+"""The meaning of each primitive. Sums of floats are taken in float64."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from ..ir.dtypes import FLOAT64, Array, DType, lowest
+from ..ir.graph import Node
+from ..ir.primitives import Concat, Conv, Gather, Iota, Map, Matmul, Pad, Reduce, Scatter, Slide, Window
+from ..ir.sizes import Size
+from .scalars import evaluate
+
+Value: TypeAlias = Callable[[Size], int]
+
+
+def compute(node: Node, operands: Sequence[Array], value: Value = int) -> Array:
+    """The node's output, from the arrays that its operands view."""
+    shape = tuple(map(value, node.output.shape))
+    if 0 in shape:
+        return np.empty(shape, node.output.dtype)
+    with np.errstate(all="ignore"):
+        result = _compute(node, operands, shape, value)
+        # Arrays of symbolic sizes pass through the primitives that only move elements.
+        return np.broadcast_to(result if result.dtype == object else result.astype(node.output.dtype), shape)
+
+
+def _compute(node: Node, operands: Sequence[Array], shape: tuple[int, ...], value: Value) -> Array:
+    match node.primitive:
+        case Map(result):
+            return evaluate(result, value, operands)
+        case Matmul(result):
+            return evaluate(result, value, operands, [_widened(operands[0]) @ _widened(operands[1])])
+        case Conv(result, slides):
+            return evaluate(result, value, operands, [_conv(slides, operands[0], operands[1], shape, value)])
+        case Window() as window:
+            return _window(window, operands, shape, value)
+        case Reduce(folds, result):
+            totals: list[Array] = []
+            for kind, term in folds:
+                terms = np.broadcast_to(evaluate(term, value, operands, totals), operands[0].shape)
+                if kind == "max":
+                    totals.append(terms.max(-1, keepdims=True, initial=lowest(terms.dtype)))
+                else:
+                    totals.append(terms.sum(-1, _wide(terms.dtype), keepdims=True))
+            return evaluate(result, value, operands, totals)
+        case Gather():
+            data, indices = operands[0], operands[1].astype(np.int64)
+            if ((indices < -data.shape[-1]) | (indices >= data.shape[-1])).any():
+                raise node.fault()
+            return np.take_along_axis(data, indices[..., None], -1)[..., 0]
+        case Scatter():
+            [indices] = operands
+            if ((indices < 0) | (indices >= shape[0])).any():
+                raise node.fault()
+            last = np.full(shape, -1)
+            np.maximum.at(last, indices, np.arange(indices.size))
+            return last
+        case Iota():
+            return np.arange(shape[0])
+        case Concat(axis):
+            return np.concatenate(operands, axis)
+        case Pad(before):
+            padded = np.full(shape, operands[1])
+            starts = map(value, before)
+            padded[tuple(slice(a, a + n) for a, n in zip(starts, operands[0].shape, strict=True))] = operands[
+                0
+            ]
+            return padded
+    raise TypeError(f"{node.primitive} has no meaning here")
+
+
+def _wide(dtype: DType) -> DType:
+    return FLOAT64 if dtype.kind == "f" else dtype
+
+
+def _widened(array: Array) -> Array:
+    return array.astype(_wide(array.dtype))
+
+
+def _taps(slides: Sequence[Slide], value: Value) -> Iterator[tuple[tuple[int, ...], tuple[Array, ...]]]:
+    """Each tap in row-major order, with the coordinates that it reads for all outputs, as an open mesh."""
+    for tap in itertools.product(*(range(slide.taps) for slide in slides)):
+        along_axes = (
+            np.arange(value(slide.outputs)) * slide.stride + t * slide.dilation - value(slide.before)
+            for slide, t in zip(slides, tap, strict=True)
+        )
+        yield tap, np.ix_(*along_axes)
+
+
+def _within(mesh: Sequence[Array], bounds: Sequence[tuple[int, int]]) -> Array:
+    inside = np.array(True)
+    for coordinates, (low, high) in zip(mesh, bounds, strict=True):
+        inside = inside & (coordinates >= low) & (coordinates < high)
+    return inside
+
+
+def _read(x: Array, mesh: Sequence[Array], outside: float) -> Array:
+    """`x` at the mesh, which indexes its first axes."""
+    sizes = x.shape[: len(mesh)]
+    inside = _within(mesh, [(0, size) for size in sizes])
+    found = np.full(inside.shape + x.shape[len(mesh) :], outside, x.dtype)
+    found[inside] = x[tuple(np.broadcast_to(coordinates, inside.shape)[inside] for coordinates in mesh)]
+    return found
+
+
+def _conv(slides: Sequence[Slide], x: Array, w: Array, shape: tuple[int, ...], value: Value) -> Array:
+    x, w = _widened(x), _widened(w)
+    total = np.zeros(shape, x.dtype)
+    for tap, mesh in _taps([Slide(x.shape[0]), Slide(x.shape[1]), *slides], value):
+        total += _read(x, mesh, 0).reshape(*shape[:2], x.shape[-1]) @ np.moveaxis(w, 0, -3)[tap[2:]]
+    return total
+
+
+def _window(window: Window, operands: Sequence[Array], shape: tuple[int, ...], value: Value) -> Array:
+    x = operands[0]
+    real = [(0, size) for size in x.shape]
+    padded = [
+        (-value(s.before), size + value(s.after)) for s, size in zip(window.slides, x.shape, strict=True)
+    ]
+    start = 0 if window.kind == "sum" else lowest(x.dtype)
+    total, winner, count = np.full(shape, start, _wide(x.dtype)), np.full(shape, -1), np.zeros(shape, int)
+    for tap, mesh in _taps(window.slides, value):
+        weights = [operands[1][tap]] if window.weighted else []
+        term = evaluate(window.term, value, [_read(x, mesh, start), *weights])
+        if window.kind == "argmax":
+            beats = (winner < 0) | (term > total) | (np.isnan(term) & ~np.isnan(total))
+            index = sum(at * value(stride) for at, stride in zip(mesh, window.index_strides, strict=True))
+            winner = np.where(beats & _within(mesh, real), index, winner)
+        total = total + term if window.kind == "sum" else np.maximum(total, term)
+        count += _within(mesh, padded if window.counts_padding else real)
+    return evaluate(window.result, value, operands, [winner if window.kind == "argmax" else total], count)

@@ -1,0 +1,88 @@
+"""The meaning of each scalar operation."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..ir.dtypes import INT64, Array, DType, working
+from ..ir.expressions import Expr
+from ..ir.sizes import Size, Symbolic
+
+
+def _divide(a: Array, b: Array) -> Any:
+    if a.dtype.kind == "f":
+        return a / b
+    divisor = np.where(b == 0, b.dtype.type(1), b)
+    return np.where(b == 0, b, (a - np.fmod(a, divisor)) // divisor)
+
+
+def _power(base: Array, exponent: Array) -> Any:
+    if base.dtype.kind == "f":
+        return np.power(base.astype(np.float64), exponent)
+    # The reciprocal of an integer truncates to 0, unless that is 1 or -1.
+    reciprocal = np.where(abs(base) == 1, base ** (exponent % 2), 0)
+    return np.where(exponent < 0, reciprocal, base ** np.maximum(exponent, 0))
+
+
+def cast(values: Array, dtype: DType) -> Array:
+    if values.dtype.kind != "f" or dtype.kind not in "iu":
+        return values.astype(dtype)
+    limits, wide = np.iinfo(dtype), values.astype(np.float64)
+    inside = np.where((wide > limits.min) & (wide < float(limits.max)), wide, 0).astype(dtype)
+    low, high = dtype.type(limits.min), dtype.type(limits.max)
+    return np.where(wide <= limits.min, low, np.where(wide >= float(limits.max), high, inside))
+
+
+OPERATIONS: dict[str, Callable[..., Any]] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": _divide,
+    "max": np.maximum,
+    "min": np.minimum,
+    "pow": _power,
+    "neg": np.negative,
+    "abs": np.abs,
+    "floor": np.floor,
+    "ceil": np.ceil,
+    "sqrt": np.sqrt,
+    "exp": np.exp,
+    "erf": np.vectorize(math.erf, otypes=[float]),
+    "tanh": np.tanh,
+    "equal": np.equal,
+    "less": np.less,
+    "select": np.where,
+}
+
+
+def operate(expr: Expr, *arguments: Array) -> Array:
+    result = cast(arguments[0], expr.dtype) if expr.op == "cast" else OPERATIONS[expr.op](*arguments)
+    return np.asarray(result, working(expr.dtype))
+
+
+def evaluate(
+    root: Expr,
+    value: Callable[[Size], int],
+    operands: Sequence[Array],
+    totals: Sequence[Array] = (),
+    count: Array | None = None,
+) -> Array:
+    """The expression over whole arrays, in its working type."""
+
+    def step(expr: Expr, *arguments: Array) -> Array:
+        match expr.op:
+            case "constant" if isinstance(expr.value, Symbolic):
+                return np.asarray(value(expr.value), INT64)
+            case "constant":
+                return np.asarray(expr.value)
+            case "operand" | "total":
+                return np.asarray(
+                    (operands if expr.op == "operand" else totals)[expr.value], working(expr.dtype)
+                )
+            case "count":
+                return np.asarray(count, expr.dtype)
+        return operate(expr, *arguments)
+
+    return root.fold(step)

@@ -1,0 +1,1 @@
+"""Choosing a backend, and compiling and running graphs on it."""

@@ -1,0 +1,104 @@
+"""Finds the backends, and decides which one a call runs on."""
+
+import os
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+from ..ir.backend import Backend
+from ..ir.errors import BackendUnavailable, InvalidArgument, blamed_on
+
+_GROUP = "crosskern.backends"
+
+found: dict[str, Sequence[Backend] | str] = {}  # by name: the devices, or why there is none
+_searching = threading.RLock()
+_in_use: ContextVar[str | None] = ContextVar("backend", default=None)
+
+
+@dataclass(frozen=True)
+class BackendInfo:
+    """A backend and its `device`, or the `reason` why it is not `available`, with the cure."""
+
+    name: str
+    available: bool
+    device: str | None = None
+    software: bool = False  # a CPU that poses as a GPU: right, but slow
+    reason: str | None = None
+
+
+def _names() -> list[str]:
+    from importlib.metadata import entry_points  # slow to import
+
+    return sorted(entry_points(group=_GROUP).names, key=lambda name: (name == "reference", name))
+
+
+def _devices(family: str) -> Sequence[Backend] | str:
+    if family not in found:
+        from importlib.metadata import entry_points
+
+        with _searching:
+            for entry in entry_points(group=_GROUP, name=family) if family not in found else ():
+                try:
+                    found[family] = entry.load()()
+                except BackendUnavailable as error:
+                    found[family] = str(error)
+    return found.get(family, "")
+
+
+def named(name: str) -> Backend:
+    """The backend called `name`, such as "cpu" or "webgpu:1"."""
+    family, colon, number = name.partition(":") if isinstance(name, str) else ("", "", "")
+    devices = _devices(family)
+    if family == "opencl" and not devices:
+        devices = "this version has no OpenCL backend; use webgpu or cpu"
+    if not devices or (colon and not number.isdecimal()):
+        raise InvalidArgument(f"backend is {name!r}; expected one of auto, {', '.join(_names())}")
+    if isinstance(devices, str):
+        raise BackendUnavailable(f"backend {name} is unavailable: {devices}")
+    if int(number or 0) >= len(devices):
+        there = ", ".join(f"{backend.name} ({backend.device})" for backend in devices)
+        raise BackendUnavailable(f"backend {name} is unavailable: there is only {there}")
+    return devices[int(number or 0)]
+
+
+def requested(backend: str | None, homes: Iterable[Backend] = ()) -> str:
+    """The name that a call asks for, given where its tensors live. It may be "auto"."""
+    if backend is not None and backend != "auto":
+        return backend
+    home = next((home.name for home in homes), None)
+    return home or backend or _in_use.get() or os.environ.get("CROSSKERN_BACKEND") or "auto"
+
+
+def candidates(name: str) -> list[Backend]:
+    """The backends that may serve a request, best first."""
+    if name != "auto":
+        return [named(name)]
+    gpus = _devices("webgpu")
+    return [*([] if isinstance(gpus, str) or gpus[0].is_software else gpus[:1]), named("cpu")]
+
+
+@contextmanager
+def use(backend: str) -> Iterator[None]:
+    """Make `backend` the default within a `with` block, for this thread or task alone."""
+    if backend != "auto":
+        with blamed_on("use"):
+            named(backend)
+    token = _in_use.set(backend)
+    try:
+        yield
+    finally:
+        _in_use.reset(token)
+
+
+def backends() -> list[BackendInfo]:
+    """Every backend with its device, or with the reason why it is unavailable and the cure."""
+    infos = []
+    for family in _names():
+        devices = _devices(family)
+        if isinstance(devices, str):
+            infos.append(BackendInfo(family, False, reason=devices))
+        else:
+            infos += [BackendInfo(b.name, True, b.device, b.is_software) for b in devices]
+    return infos

@@ -1,0 +1,120 @@
+"""`crosskern devices` and `crosskern run`."""
+
+import dataclasses
+import json
+import time
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from ..frontends import load
+from ..ir.dtypes import Array
+from ..ir.errors import Error, InvalidArgument
+from ..runtime.selection import backends
+from .feeds import gather_feeds
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, help="Run ONNX models on any GPU or CPU.")
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
+
+
+@contextmanager
+def _reporting_errors() -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        typer.echo(f"error: {error}", err=True)
+        raise typer.Exit(2) from None
+
+
+def _print_table(columns: list[str], rows: list[list[Any]]) -> None:
+    table = Table(box=None)
+    for column in columns:
+        table.add_column(column, overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(str(cell)) for cell in row))  # as Text, a name is never read as markup
+    Console().print(table)
+
+
+@app.command()
+def devices(as_json: AsJson = False) -> None:
+    """List each backend's device, or why it is unavailable."""
+    found = backends()
+    if as_json:
+        typer.echo(json.dumps([dataclasses.asdict(info) for info in found], indent=2))
+        return
+    notes = [
+        info.reason or ("software: slow, so `auto` passes it over" if info.software else "") for info in found
+    ]
+    rows = [[info.name, info.device or "unavailable", note] for info, note in zip(found, notes, strict=True)]
+    _print_table(["backend", "device", ""], rows)
+
+
+@app.command()
+def run(
+    model: Annotated[Path, typer.Argument(help="An ONNX file.")],
+    inputs: Annotated[
+        list[str] | None,
+        typer.Argument(
+            help=".npy, .npz or .pb files, in order or as NAME=FILE. Without any, inputs are random."
+        ),
+    ] = None,
+    backend: Annotated[str | None, typer.Option(help="auto, cpu, webgpu, webgpu:1 or reference.")] = None,
+    dim: Annotated[list[str] | None, typer.Option(help="NAME=SIZE for a free dimension, else 1.")] = None,
+    seed: Annotated[int, typer.Option(min=0, help="For random inputs.")] = 0,
+    threads: Annotated[int | None, typer.Option(help="For the cpu backend; all cores by default.")] = None,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="Save the outputs as .npz.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run a model once, and summarise its outputs."""
+    with _reporting_errors():
+        start = time.perf_counter()
+        loaded = load(model, backend=backend, threads=threads)
+        results = loaded.run(gather_feeds(loaded, inputs or [], dim or [], seed))
+        seconds = time.perf_counter() - start
+        if output:
+            _save(output, results)
+    summaries = {name: _summary(array) for name, array in results.items()}
+    if as_json:
+        typer.echo(
+            json.dumps({"backend": loaded.backend, "seconds": seconds, "outputs": summaries}, indent=2)
+        )
+        return
+    shown = [[f"{v:.6g}" if isinstance(v, float) else v for v in s.values()] for s in summaries.values()]
+    columns = ["output", "shape", "type", "min", "max", "mean", "not finite"]
+    _print_table(columns, [[name, *cells] for name, cells in zip(summaries, shown, strict=True)])
+    typer.echo(f"Loaded, compiled and ran on {loaded.backend} in {seconds:.2f} s.")
+
+
+def _summary(array: Array) -> dict[str, Any]:
+    finite = array[np.isfinite(array)]
+    statistics = (
+        (finite.min().item(), finite.max().item(), finite.mean(dtype=float).item())
+        if finite.size
+        else [None] * 3
+    )
+    return {
+        "shape": list(array.shape),
+        "dtype": array.dtype.name,
+        **dict(zip(("min", "max", "mean"), statistics, strict=True)),
+        "not_finite": array.size - finite.size,
+    }
+
+
+def _save(path: Path, results: dict[str, Array]) -> None:
+    # np.savez takes names as keywords, so an output called "file" would break it.
+    try:
+        with zipfile.ZipFile(path, "w") as archive:
+            for name, array in results.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, array)
+    except OSError as error:
+        raise InvalidArgument(f"run: cannot write {str(path)!r}: {error.strerror}") from None

@@ -51,6 +51,12 @@ def working(dtype: DType) -> DType:
     return FLOAT32 if dtype == FLOAT16 else dtype
 
 
+def aligned_empty(size: int, dtype: DType) -> Array:
+    """A flat array that starts on a cache line, so that no vector of it straddles two."""
+    raw = np.empty(size * dtype.itemsize + 64, np.uint8)
+    return np.ndarray(size, dtype, raw, -raw.ctypes.data % 64)
+
+
 def lowest(dtype: DType) -> float | int:
     """The value that loses every maximum."""
     if dtype.kind == "f":

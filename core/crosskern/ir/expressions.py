@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, Union
+from typing import Any, Literal, TypeAlias, TypeVar, Union
 
 import numpy as np
 
@@ -126,35 +126,3 @@ def maximum(a: Expr, b: Like) -> Expr:
 
 def minimum(a: Expr, b: Like) -> Expr:
     return a.apply("min", b)
-
-
-class Instruction(NamedTuple):
-    op: Op
-    dtype: DType
-    arguments: tuple[int, ...]  # positions of earlier instructions
-    number: int  # of the operand, total or constant
-
-
-Formula: TypeAlias = tuple[Instruction, ...]
-
-
-class Constants:
-    """Takes the constants out of expressions, so that one kernel serves all their values."""
-
-    def __init__(self) -> None:
-        self.bits: list[Size] = []  # each as it lies in memory, in the low end of an int64
-
-    def formula(self, root: Expr) -> Formula:
-        """The expression as a hashable list of instructions, of which the last is the result."""
-        positions = {expr: position for position, expr in enumerate(root.walk())}
-        return tuple(
-            Instruction(e.op, e.dtype, tuple(positions[a] for a in e.arguments), self._number(e))
-            for e in positions
-        )
-
-    def _number(self, expr: Expr) -> int:
-        if expr.op != "constant":
-            return int(expr.value)
-        value = expr.value
-        self.bits.append(value if isinstance(value, Symbolic) else int(value.view(f"i{value.itemsize}")))
-        return len(self.bits) - 1

@@ -1,11 +1,11 @@
 """The `reference` backend: the graph as the definitions built it, node by node, in NumPy."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from ..ir.backend import Backend, HostBackend, Program
-from ..ir.dtypes import Array
+from ..ir.dtypes import Array, aligned_empty
 from ..ir.graph import Graph, Node
 from ..ir.sizes import Size
 from ..ir.views import Buffer, View
@@ -32,13 +32,13 @@ class Memory:
         self.write(node.output, compute(node, [self.read(view) for view in node.operands], self._value))
 
 
-def fold(writers: Iterable[Node]) -> None:
+def fold(writers: Sequence[Node]) -> None:
     """Make a constant of the buffer that these nodes write, from constants."""
-    memory = Memory()
+    memory, buffer = Memory(), writers[0].output.buffer
+    memory.flat[buffer] = aligned_empty(int(buffer.size), buffer.dtype)
     for node in writers:
         memory.run(node)
-    [(buffer, flat)] = memory.flat.items()
-    buffer.data = flat
+    buffer.data = memory.flat[buffer]
 
 
 class Reference(HostBackend):

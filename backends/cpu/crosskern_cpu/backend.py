@@ -1,0 +1,50 @@
+"""Which kernel runs each primitive."""
+
+from collections.abc import Iterator
+
+from crosskern.ir import backend
+from crosskern.ir.graph import Graph, Node
+from crosskern.ir.lowering import operations, with_channels_innermost
+from crosskern.ir.primitives import Conv, Gather, Iota, Map, Matmul, Reduce, Scatter, Window
+
+from .kernels.elementwise import gather_step, iota_step, map_step, scatter_step
+from .kernels.product import Packed, lower_product, product_step
+from .kernels.reduce import reduce_step
+from .kernels.window import window_step
+from .program import Program
+from .steps import Step
+from .threads import usable_cores
+
+
+class Cpu(backend.HostBackend):
+    def lower(self, node: Node) -> Iterator[Node]:
+        match node.primitive:
+            case Matmul() | Conv() as product:
+                yield from lower_product(node, product, self.tunes(operations(node)))
+            case Window(weighted=True):
+                yield from with_channels_innermost(node)
+            case _:
+                yield node
+
+    def compile(self, graph: Graph, threads: int | None) -> backend.Program:
+        count = threads or usable_cores()
+        return Program(graph, [self._step(node, count) for node in graph.nodes], count)
+
+    def _step(self, node: Node, threads: int) -> Step:
+        tuned = self.tunes(operations(node))
+        match node.primitive:
+            case Map() as primitive:
+                return map_step(node, primitive, tuned)
+            case Packed() as primitive:
+                return product_step(node, primitive, threads)
+            case Window() as primitive:
+                return window_step(node, primitive, tuned)
+            case Reduce() as primitive:
+                return reduce_step(node, primitive, tuned)
+            case Gather():
+                return gather_step(node, tuned)
+            case Scatter():
+                return scatter_step(node)
+            case Iota():
+                return iota_step(node)
+        raise TypeError(f"{node.primitive} has no kernel")

@@ -1,0 +1,14 @@
+"""What Reduce and Window have in common: folding terms into a sum or a maximum."""
+
+from crosskern.ir.dtypes import DType, lowest, working
+
+from ..code import Code, Value
+from ..scalars import maximum
+
+
+def neutral(code: Code, kind: str, dtype: DType, lanes: int) -> Value:
+    return code.constant(0 if kind == "sum" else lowest(dtype), working(dtype)).spread(lanes)
+
+
+def combine(kind: str, total: Value, term: Value) -> Value:
+    return total + term if kind == "sum" else maximum(total, term)

@@ -1,0 +1,251 @@
+"""Matmul and Conv: one register tile, fed from packed panels of the right operand.
+
+A convolution differs only in where a tile's rows lie: at each tap, at a pixel of the input or at zeros.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+from crosskern.ir.dtypes import BOOL, DType, working
+from crosskern.ir.formulas import Constants, Formula
+from crosskern.ir.graph import Node
+from crosskern.ir.lowering import restaged, unrepeated
+from crosskern.ir.primitives import Conv, Fusible, Matmul, Slide
+from crosskern.ir.sizes import Size, ceil_div, derived, is_fixed, product, same, typical
+from crosskern.ir.views import View, merge_axes
+
+from ..access import Pointer, Strip, strips
+from ..code import Value, Variable
+from ..jit import host
+from ..steps import Frame, Operand, Step, reading
+from .window import geometry, taps
+
+_PANEL_BUDGET = 256 * 1024  # bytes of panels that a task goes through for each tile of rows: they stay in L2
+_TASKS_PER_THREAD = 8
+_SHORT_TILE = 2  # rows in the tiles that finish a block
+_CACHE_LINE = 64
+
+
+@dataclass(frozen=True)
+class Tile:
+    rows: int
+    vectors: int
+    lanes: int
+
+    @property
+    def columns(self) -> int:
+        return self.vectors * self.lanes
+
+
+@dataclass(frozen=True, eq=False)
+class Packed(Fusible):
+    """A Matmul or, with `slides`, a Conv, whose operand 1 is `[*batch, panel, depth, tile columns]`.
+
+    A Conv's last operand is a row of zeros.
+    """
+
+    slides: tuple[Slide, ...]
+    tile: Tile
+    own: ClassVar[int] = 2
+
+
+def _choose_tile(columns: Size, dtype: DType) -> Tile:
+    """The tile that fills the registers, and of those that waste few columns, the widest."""
+    lanes, accumulators = host().vector_bytes // dtype.itemsize, host().registers * 3 // 4
+    widest = accumulators // 6
+
+    def cost(vectors: int) -> float:
+        return typical(ceil_div(columns, vectors * lanes)) * (vectors + 0.25)
+
+    vectors = min(range(widest, 0, -1), key=cost) if is_fixed(columns) else min(widest, 2)
+    return Tile(min(accumulators // vectors, 8), vectors, lanes)
+
+
+def lower_product(node: Node, primitive: Matmul | Conv, tuned: bool) -> Iterator[Node]:
+    left, right, *extras = node.operands
+    dtype, batch = working(left.dtype), node.output.rank - 2
+    tile = _choose_tile(right.shape[-1], dtype) if tuned else Tile(1, 1, 1)
+    if left.dtype != dtype or not (same(left.strides[-1], 1) or same(left.shape[-1], 1)):
+        left = yield from restaged(node, left, dtype, batch)
+
+    source = unrepeated(right, batch)
+    *inner, columns = source.shape[batch:]
+    panels, whole = ceil_div(columns, tile.columns), columns // tile.columns
+    packed = View.new([*source.shape[:batch], panels, product(inner), tile.columns], dtype)
+    target = packed.split(-2, inner).move(batch, -2)
+    filled = whole * tile.columns
+    yield node.copy(
+        source.narrow(-1, 0, filled).split(-1, [whole, tile.columns]), target.narrow(-2, 0, whole)
+    )
+    if not same(panels, whole):
+        last, rest = target.narrow(-2, whole, panels - whole), columns - filled
+        yield node.copy(
+            source.narrow(-1, filled, rest).insert(source.rank - 1, panels - whole), last.narrow(-1, 0, rest)
+        )
+        yield node.fill(0, last.narrow(-1, rest, tile.columns - rest))
+
+    slides = primitive.slides if isinstance(primitive, Conv) else ()
+    if slides:
+        zeros = View.new(left.shape[-1:], dtype)
+        yield node.fill(0, zeros)
+        extras.append(zeros.insert(0, left.shape[0]))
+    operands = left, packed.broadcast([*right.shape[:batch], *packed.shape[batch:]]), *extras
+    yield replace(node, primitive=Packed(primitive.result, slides, tile), operands=operands)
+
+
+@dataclass(frozen=True)
+class _Product:
+    tile: Tile
+    result: Formula
+    space: int  # the number of spatial axes
+
+    def emit(self, frame: Frame) -> None:
+        code, sizes, tile = frame.code, frame.sizes, self.tile
+        for task in frame.tasks():
+            task, block = divmod(task, sizes["blocks"])
+            outer, span = divmod(task, sizes["spans"])
+            views = frame.locate(outer)
+            first, top = span * sizes["span"], block * sizes["block"]
+            panels = first, (first + sizes["span"]).at_most(views[1].shape[0])
+            bottom = (top + sizes["block"]).at_most(views[-1].shape[0])
+            remainder = divmod(bottom - top, tile.rows)[1]
+            # A remainder that nearly fills a tile is cheaper as a whole one.
+            turn = (remainder > tile.rows - _SHORT_TILE).select(bottom, bottom - remainder)
+            for row in code.range(top, turn, tile.rows):
+                self._rows(frame, views, row, tile.rows, bottom, panels, divmod(row - top, tile.rows)[0])
+            if tile.rows > _SHORT_TILE:
+                for row in code.range(turn, bottom, _SHORT_TILE):
+                    self._rows(frame, views, row, _SHORT_TILE, bottom, panels, code.constant(0))
+
+    def _rows(
+        self,
+        frame: Frame,
+        views: list[Operand],
+        top: Value,
+        height: int,
+        bottom: Value,
+        panels: tuple[Value, Value],
+        turn: Value,
+    ) -> None:
+        """Compute `height` rows from `top`, for each of the panels."""
+        code, tile, right, output = frame.code, self.tile, views[1], views[-1]
+        rows = (code.iota(height) + top).at_most(bottom - 1)  # past the end, the last row is computed again
+        corners = self._corners(frame, rows) if self.space else []
+        scratch = Pointer.on_stack(code, right.pointer.dtype, height * tile.columns)
+        for panel in code.range(*panels):
+            sums = self._multiply(
+                frame, views, rows, corners, right.at(panel), self._upcoming(right, panel, panels, turn)
+            )
+            for number, total in enumerate(sums):
+                (scratch + number * tile.lanes).store(Strip(top, tile.lanes), total)
+            # Through memory, so that the epilogue is emitted once and not for each register.
+            left = panel * tile.columns
+            for row in code.range(top, (top + height).at_most(bottom)):
+                for strip in strips(left, (left + tile.columns).at_most(output.shape[1]), tile.lanes):
+                    total = (scratch + ((row - top) * tile.columns + strip.start - left)).load(
+                        Strip(top, tile.lanes)
+                    )
+                    output[row, strip] = frame.evaluate(
+                        self.result, tile.lanes, reading(views, row, strip), [total]
+                    )
+
+    def _upcoming(self, right: Operand, panel: Value, panels: tuple[Value, Value], turn: Value) -> Pointer:
+        """The part of the next task's panels to prefetch now. Successive tiles of rows share that out."""
+        line = _CACHE_LINE // right.pointer.dtype.itemsize
+        parts = max(self.tile.columns // line, 1)
+        return right.at(panel + (panels[1] - panels[0])) + turn.at_most(parts - 1) * right.shape[1] * line
+
+    def _corners(self, frame: Frame, pixels: Value) -> list[Value]:
+        """For each output pixel, its image, and the position of its window's first tap."""
+        corners: list[Value] = []
+        for axis in reversed(range(self.space)):
+            pixels, position = divmod(pixels, frame.sizes[f"outputs{axis}"])
+            corners.insert(0, position * frame.sizes[f"stride{axis}"] - frame.sizes[f"before{axis}"])
+        return [pixels, *corners]
+
+    def _sources(
+        self, frame: Frame, views: list[Operand], rows: Value, corners: list[Value]
+    ) -> Iterator[Value]:
+        """For each tap, the addresses of the tile's rows."""
+        left = views[0]
+        width = left.pointer.dtype.itemsize
+        if not self.space:
+            yield rows * left.strides[0] * width + left.pointer.address
+            return
+        origins = sum((c * s for c, s in zip(corners, left.strides, strict=False)), rows.like(0)) * width
+        for tap in taps(frame, range(self.space)):
+            shifts = [tap[axis] * frame.sizes[f"dilation{axis}"] for axis in range(self.space)]
+            inside = frame.code.constant(1, BOOL)
+            for corner, shift, size in zip(corners[1:], shifts, left.shape[1:], strict=False):
+                inside &= (corner + shift).within(size)
+            yield inside.select(origins + left.at(0, *shifts).address, views[-2].pointer.address)
+
+    def _multiply(
+        self,
+        frame: Frame,
+        views: list[Operand],
+        rows: Value,
+        corners: list[Value],
+        panel: Pointer,
+        upcoming: Pointer,
+    ) -> list[Value]:
+        code, tile, depth = frame.code, self.tile, frame.sizes["depth"]
+        strip, zero = Strip(depth, tile.lanes), code.constant(0, panel.dtype).spread(tile.lanes)
+        sums = [[Variable(zero) for _ in range(tile.vectors)] for _ in range(rows.lanes)]
+        done = Variable(code.constant(0))
+        for addresses in self._sources(frame, views, rows, corners):
+            sources = [Pointer.at(addresses[row], panel.dtype) for row in range(rows.lanes)]
+            shallow = frame.baked["depth"]
+            for k in map(code.constant, range(shallow)) if shallow else code.range(0, depth, unroll=2):
+                weights = panel + (done.value + k) * tile.columns
+                vectors = [(weights + number * tile.lanes).load(strip) for number in range(tile.vectors)]
+                (
+                    upcoming + (done.value + k) * min(tile.columns, _CACHE_LINE // panel.dtype.itemsize)
+                ).prefetch()
+                for source, row in zip(sources, sums, strict=True):
+                    element = source[k].spread(tile.lanes)
+                    for vector, total in zip(vectors, row, strict=True):
+                        total.value = element.times_plus(vector, total.value)
+            done.value += depth
+        return [total.value for row in sums for total in row]
+
+
+def _span(panels: int, panel_bytes: int) -> int:
+    """Panels in a task: as many as the budget allows, and about as many in each."""
+    spans = max(math.ceil(panels / max(_PANEL_BUDGET // max(panel_bytes, 1), 1)), 1)
+    return max(math.ceil(panels / spans), 1)
+
+
+def _block(rows: int, tile_rows: int, other_tasks: int, threads: int) -> int:
+    """Rows in a task: as many as leave each thread several tasks."""
+    blocks = math.ceil(_TASKS_PER_THREAD * threads / max(other_tasks, 1))
+    return max(math.ceil(rows / tile_rows / blocks), 1) * tile_rows
+
+
+def product_step(node: Node, packed: Packed, threads: int) -> Step:
+    views = merge_axes([*node.operands, node.output], node.output.rank - 2)
+    *batch, rows, columns = views[-1].shape
+    panels, total_depth, width = views[1].shape[-3:]
+    span = derived(_span, panels, total_depth * width * views[1].dtype.itemsize)
+    spans = (panels + span - 1) // span
+    block = derived(_block, rows, packed.tile.rows, product(batch) * spans, threads)
+    depth = views[0].shape[-1]
+    sizes = {
+        "depth": depth,
+        "span": span,
+        "spans": spans,
+        "block": block,
+        "blocks": (rows + block - 1) // block,
+    }
+    sizes |= geometry(packed.slides, range(len(packed.slides)))
+    constants = Constants()
+    kernel = _Product(packed.tile, constants.formula(packed.result), len(packed.slides))
+    tasks, work = (
+        product(batch) * spans * sizes["blocks"],
+        product(batch) * rows * columns * (total_depth + 8),
+    )
+    tuned = packed.tile.lanes > 1
+    baked = ["depth"] if tuned and packed.slides and typical(depth) <= 4 else []  # such as an image's colours
+    return Step(kernel, views, len(batch), tasks, work, constants.bits, sizes, baked, -1 if tuned else None)

@@ -1,0 +1,198 @@
+"""A step of a plan, and how it reaches its kernel.
+
+Every kernel is `kernel(arguments, memory, first task, end task)`. `memory[1 + place]` is where a buffer lies
+in this run, and `memory[0]` is the number of the first step that faulted. `Step.arguments` writes the
+arguments, and `Frame` reads them in the same order.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Protocol
+
+from llvmlite import ir
+
+from crosskern.ir.dtypes import DType, working
+from crosskern.ir.formulas import Formula
+from crosskern.ir.sizes import Size, is_fixed
+from crosskern.ir.views import Buffer, View
+
+from . import jit, scalars
+from .access import Pointer, Strip
+from .code import Code, Like, Value, Variable
+
+MOST_KERNELS = 2048  # machine code is never freed, so past this no kernel is specialised on sizes
+
+
+class Kernel(Protocol):
+    """A frozen dataclass, whose `repr` tells its variants apart."""
+
+    def emit(self, frame: Frame) -> None: ...
+
+
+class Shape(NamedTuple):
+    """What a kernel's code knows of a view."""
+
+    dtype: DType
+    strides: tuple[int | None, ...]  # of its inner axes; None for one that is passed as data
+
+
+@dataclass(frozen=True)
+class Step:
+    """The views share their first `outer` axes, whose number the kernel's code does not depend on."""
+
+    kernel: Kernel
+    views: Sequence[View]  # the operands, then the output
+    outer: int
+    tasks: Size
+    work: Size  # in scalar operations, roughly
+    constants: Sequence[Size] = ()
+    sizes: dict[str, Size] = field(default_factory=dict)
+    baked: Sequence[str] = ()  # the sizes to specialise on, where they are fixed
+    lane_axis: int | None = None  # along which the code is specialised on strides of 0 and 1
+
+    def address(self) -> int:
+        def shape(view: View) -> Shape:
+            known: list[int | None] = [None] * (view.rank - self.outer)
+            if self.lane_axis is not None:
+                stride = view.strides[self.lane_axis]
+                known[self.lane_axis] = int(stride) if is_fixed(stride) and stride in (0, 1) else None
+            return Shape(view.dtype, tuple(known))
+
+        shapes = tuple(map(shape, self.views))
+        baked = self.baked if jit.compiled_count() < MOST_KERNELS else ()
+        sizes = {name: int(n) if name in baked and is_fixed(n) else None for name, n in self.sizes.items()}
+
+        def emit(module: ir.Module, name: str) -> None:
+            code = Code(module, name, 4)
+            self.kernel.emit(Frame(code, shapes, sizes, len(self.constants)))
+            code.finish()
+
+        return jit.address_of(repr((self.kernel, shapes, sizes)), emit)
+
+    def arguments(self, number: int, places: dict[Buffer, int]) -> list[Size]:
+        words: list[Size] = [number, *self.sizes.values(), *self.constants]
+        for view in self.views:
+            words += [
+                1 + places[view.buffer],
+                view.offset,
+                *view.shape[self.outer :],
+                *view.strides[self.outer :],
+            ]
+        words.append(self.outer)
+        for axis in reversed(range(self.outer)):
+            words += [self.views[0].shape[axis], *(view.strides[axis] for view in self.views)]
+        return words
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A view's inner axes, inside a kernel."""
+
+    pointer: Pointer
+    shape: Sequence[Value]
+    strides: Sequence[Value | int]
+
+    def at(self, *position: Like) -> Pointer:
+        zero = self.pointer.code.constant(0)
+        return self.pointer + sum(
+            (zero.like(i) * s for i, s in zip(position, self.strides, strict=False)), zero
+        )
+
+    def _along(self, position: Sequence[Like | Strip]) -> tuple[Pointer, Strip, Value | int]:
+        [(axis, strip)] = [(axis, at) for axis, at in enumerate(position) if isinstance(at, Strip)]
+        return (
+            self.at(*(at.start if isinstance(at, Strip) else at for at in position)),
+            strip,
+            self.strides[axis],
+        )
+
+    def __getitem__(self, position: Sequence[Like | Strip]) -> Value:
+        """The elements at a position that has a strip on one axis."""
+        pointer, strip, step = self._along(position)
+        return pointer.load(strip, step)
+
+    def __setitem__(self, position: Sequence[Like | Strip], value: Value) -> None:
+        pointer, strip, step = self._along(position)
+        pointer.store(strip, value, step)
+
+
+class Frame:
+    """A kernel's arguments, inside the kernel."""
+
+    def __init__(
+        self, code: Code, shapes: Sequence[Shape], sizes: dict[str, int | None], constants: int
+    ) -> None:
+        table, self._memory = map(Pointer.at, code.parameters[:2])
+        cursor = itertools.count()
+
+        def read(count: int) -> list[Value]:
+            return [table[next(cursor)] for _ in range(count)]
+
+        self.code, self.baked = code, sizes
+        [self._number] = read(1)
+        passed = zip(sizes.items(), read(len(sizes)), strict=True)
+        self.sizes = {name: word if fixed is None else code.constant(fixed) for (name, fixed), word in passed}
+        self._constants = read(constants)
+        self.views = []
+        for dtype, known in shapes:
+            (place, offset), shape, words = read(2), read(len(known)), read(len(known))
+            strides = [word if stride is None else stride for stride, word in zip(known, words, strict=True)]
+            self.views.append(Operand(Pointer.at(self._memory[place], dtype) + offset, shape, strides))
+        [self._outer] = read(1)
+        self._axes = table + next(cursor)
+
+    def tasks(self) -> Iterator[Value]:
+        return self.code.range(*self.code.parameters[2:4])
+
+    def locate(self, index: Value) -> list[Operand]:
+        """The views at a flat index into their outer axes."""
+        rest = Variable(index)
+        offsets = [Variable(self.code.constant(0)) for _ in self.views]
+        for axis in self.code.range(0, self._outer):
+            words = self._axes + axis * (1 + len(offsets))
+            rest.value, position = divmod(rest.value, words[0])
+            for number, offset in enumerate(offsets):
+                offset.value += position * words[1 + number]
+        return [
+            replace(view, pointer=view.pointer + o.value) for view, o in zip(self.views, offsets, strict=True)
+        ]
+
+    def evaluate(
+        self,
+        formula: Formula,
+        lanes: int,
+        operand: Callable[[int], Value],
+        totals: Sequence[Value] = (),
+        count: Value | None = None,
+    ) -> Value:
+        values: list[Value] = []
+        for instruction in formula:
+            match instruction.op:
+                case "constant":
+                    value = scalars.from_bits(self._constants[instruction.number], instruction.dtype)
+                case "operand":
+                    value = operand(instruction.number)
+                case "total":
+                    value = totals[instruction.number]
+                case "count" if count:
+                    value = scalars.cast(count, working(instruction.dtype))
+                case _:
+                    value = scalars.operate(instruction, *(values[i] for i in instruction.arguments))
+            values.append(value.spread(lanes))
+        return values[-1]
+
+    def fault(self) -> None:
+        with self.code.when(self._memory[0] < 0):
+            self._memory[0] = self._number
+
+
+def reading(views: Sequence[Operand], *position: Like | Strip) -> Callable[[int], Value]:
+    """Gives `evaluate` the operands' elements at one position."""
+    return lambda number: views[number][position]
+
+
+def lanes_for(tuned: bool) -> int:
+    return jit.host().vector_bytes // 4 if tuned else 1

@@ -1,0 +1,47 @@
+"""Expressions as backends compile them: hashable, without their constants, and in fewer operations."""
+
+from dataclasses import replace
+from typing import NamedTuple, TypeAlias
+
+from .approximations import APPROXIMATIONS
+from .dtypes import FLOAT32, DType, working
+from .expressions import Expr, Op
+from .sizes import Size, Symbolic
+
+
+class Instruction(NamedTuple):
+    op: Op
+    dtype: DType
+    arguments: tuple[int, ...]  # positions of earlier instructions
+    number: int  # of the operand, total or constant
+
+
+Formula: TypeAlias = tuple[Instruction, ...]
+
+
+class Constants:
+    """Takes the constants out of expressions, so that one kernel serves all their values."""
+
+    def __init__(self) -> None:
+        self.bits: list[Size] = []  # each as it lies in memory, in the low end of an int64
+
+    def formula(self, root: Expr) -> Formula:
+        """The expression as a hashable list of instructions, of which the last is the result."""
+        positions = {expr: position for position, expr in enumerate(root.fold(_approximated).walk())}
+        return tuple(
+            Instruction(e.op, e.dtype, tuple(positions[a] for a in e.arguments), self._number(e))
+            for e in positions
+        )
+
+    def _number(self, expr: Expr) -> int:
+        if expr.op != "constant":
+            return int(expr.value)
+        value = expr.value
+        self.bits.append(value if isinstance(value, Symbolic) else int(value.view(f"i{value.itemsize}")))
+        return len(self.bits) - 1
+
+
+def _approximated(expr: Expr, *arguments: Expr) -> Expr:
+    if expr.op in APPROXIMATIONS and working(expr.dtype) == FLOAT32:
+        return APPROXIMATIONS[expr.op](*arguments)
+    return replace(expr, arguments=arguments)

@@ -1,0 +1,49 @@
+"""What backends have in common when they lower a node."""
+
+import math
+from collections.abc import Generator, Iterator
+from dataclasses import replace
+
+from .dtypes import DType
+from .graph import Node
+from .primitives import Conv, Matmul, Reduce, Window
+from .sizes import Size, product, same
+from .views import View
+
+
+def operations(node: Node) -> Size:
+    """About how many scalar operations the node takes."""
+    match node.primitive:
+        case Matmul() | Conv():
+            return node.output.size * product(node.operands[1].shape[node.output.rank - 2 : -1])
+        case Window(slides=slides):
+            return node.output.size * math.prod(slide.taps for slide in slides)
+        case Reduce():
+            return node.operands[0].size
+    return node.output.size
+
+
+def unrepeated(view: View, count: int) -> View:
+    """The view with each of its first `count` axes that is broadcast cut down to one element."""
+    for axis in range(count):
+        # An empty buffer has strides of 0 too, and no first element.
+        if same(view.strides[axis], 0) and not same(view.size, 0):
+            view = view.narrow(axis, 0, 1)
+    return view
+
+
+def restaged(node: Node, view: View, dtype: DType, batch: int = 0) -> Generator[Node, None, View]:
+    """Yields a copy of an operand to dense memory, and returns that. The `batch` axes stay broadcast."""
+    source = unrepeated(view, batch)
+    dense = View.new(source.shape, dtype)
+    yield node.copy(source, dense)
+    return dense.broadcast(view.shape)
+
+
+def with_channels_innermost(node: Node) -> Iterator[Node]:
+    """A weighted Window whose input and weights both have their last axis innermost in memory."""
+    operands = list(node.operands)
+    for number, view in enumerate(operands[:2]):
+        if not same(view.strides[-1], 1):
+            operands[number] = yield from restaged(node, view, view.dtype)
+    yield replace(node, operands=tuple(operands))

@@ -1,12 +1,12 @@
 """What backends have in common when they lower a node."""
 
 import math
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
 
 from .dtypes import DType
 from .graph import Node
-from .primitives import Conv, Matmul, Reduce, Window
+from .primitives import Conv, Matmul, Reduce, Slide, Window
 from .sizes import Size, product, same
 from .views import View
 
@@ -21,6 +21,11 @@ def operations(node: Node) -> Size:
         case Reduce():
             return node.operands[0].size
     return node.output.size
+
+
+def geometry(slides: Sequence[Slide], axes: Sequence[int]) -> dict[str, Size]:
+    """The slides of `axes` as a kernel's sizes: "stride2" and so on."""
+    return {f"{name}{axis}": size for axis in axes for name, size in slides[axis]._asdict().items()}
 
 
 def unrepeated(view: View, count: int) -> View:

@@ -11,7 +11,7 @@ from typing import ClassVar
 from crosskern.ir.dtypes import BOOL, DType, working
 from crosskern.ir.formulas import Constants, Formula
 from crosskern.ir.graph import Node
-from crosskern.ir.lowering import restaged, unrepeated
+from crosskern.ir.lowering import geometry, restaged, unrepeated
 from crosskern.ir.primitives import Conv, Fusible, Matmul, Slide
 from crosskern.ir.sizes import Size, ceil_div, derived, is_fixed, product, same, typical
 from crosskern.ir.views import View, merge_axes
@@ -20,7 +20,7 @@ from ..access import Pointer, Strip, strips
 from ..code import Value, Variable
 from ..jit import host
 from ..steps import Frame, Operand, Step, reading
-from .window import geometry, taps
+from .window import taps
 
 _PANEL_BUDGET = 256 * 1024  # bytes of panels that a task goes through for each tile of rows: they stay in L2
 _TASKS_PER_THREAD = 8

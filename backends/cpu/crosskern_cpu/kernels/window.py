@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from crosskern.ir.dtypes import BOOL, INT32, INT64
 from crosskern.ir.formulas import Constants, Formula
 from crosskern.ir.graph import Node
-from crosskern.ir.primitives import Slide, Window
-from crosskern.ir.sizes import Size, ceil_div, product
+from crosskern.ir.lowering import geometry
+from crosskern.ir.primitives import Window
+from crosskern.ir.sizes import ceil_div, product
 
 from ..access import Strip
 from ..code import Value, Variable
@@ -17,11 +18,6 @@ from .folds import combine, neutral
 
 _ROWS = 32  # of the second last axis, in a task
 _MOST_UNROLLED = 25  # taps
-
-
-def geometry(slides: Sequence[Slide], axes: Sequence[int]) -> dict[str, Size]:
-    """The slides of `axes` as a step's sizes: "stride2" and so on."""
-    return {f"{name}{axis}": size for axis in axes for name, size in slides[axis]._asdict().items()}
 
 
 def taps(frame: Frame, axes: Sequence[int], *, unrolled: bool = False) -> Iterator[dict[int, Value]]:

@@ -1,0 +1,159 @@
+"""One adapter: its device, its buffers and its pipelines."""
+
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any, TypeAlias
+
+import numpy as np
+import wgpu
+
+from crosskern.ir.dtypes import Array, DType
+from crosskern.ir.errors import BackendUnavailable, DeviceError, Unsupported
+
+GpuBuffer: TypeAlias = Any
+
+STORAGE = wgpu.BufferUsage.STORAGE | wgpu.BufferUsage.COPY_SRC | wgpu.BufferUsage.COPY_DST
+UNIFORM = wgpu.BufferUsage.UNIFORM | wgpu.BufferUsage.COPY_DST
+READ_BACK = wgpu.BufferUsage.MAP_READ | wgpu.BufferUsage.COPY_DST
+
+# What every WebGPU device offers. The kernels need no more, and no optional feature.
+BASELINE = {
+    "max-buffer-size": 256 << 20,
+    "max-storage-buffer-binding-size": 128 << 20,
+    "max-storage-buffers-per-shader-stage": 8,
+    "max-compute-workgroup-storage-size": 16384,
+    "max-compute-invocations-per-workgroup": 256,
+    "max-compute-workgroup-size-x": 256,
+    "max-compute-workgroups-per-dimension": 65535,
+    "min-uniform-buffer-offset-alignment": 256,
+    "min-storage-buffer-offset-alignment": 256,
+}
+
+_PREFERENCE = ["DiscreteGPU", "IntegratedGPU", "VirtualGPU", "Unknown", "CPU"]
+_MOST_PIPELINES = 1024
+_MOST_SPARE = 16  # buffers kept for reuse
+_MOST_SPARE_BYTES = 2 << 30
+
+
+def find_gpus() -> list["Gpu"]:
+    # wgpu's OpenGL layer is best-effort, and mostly lists the same devices again.
+    adapters = [a for a in wgpu.gpu.enumerate_adapters_sync() if "GL" not in a.info["backend_type"]]
+    if not adapters:
+        raise BackendUnavailable(
+            "no Vulkan, Metal or Direct3D 12 driver was found; install your GPU's driver, "
+            "or on Debian and Ubuntu run `sudo apt-get install mesa-vulkan-drivers`"
+        )
+    return [Gpu(a) for a in sorted(adapters, key=lambda a: _PREFERENCE.index(a.info["adapter_type"]))]
+
+
+def padded(size: int) -> int:
+    """A buffer holds whole vectors, and at least one: a binding of size 0 would abort the process."""
+    return max(-(-size // 16) * 16, 16)
+
+
+class Gpu:
+    def __init__(self, adapter: Any, limits: dict[str, int] | None = None) -> None:
+        info = adapter.info
+        self.adapter = adapter
+        self.description = f"{info['device']} ({info['backend_type']})"
+        self.is_software = info["adapter_type"] == "CPU"
+        self.is_discrete = info["adapter_type"] == "DiscreteGPU"
+        # Mesa's software driver silently ends a thread's loops after this many rounds in all.
+        self.most_rounds = 65535 if "llvmpipe" in info["device"] else 2**62
+        self.limits: dict[str, int] = adapter.limits | (limits or {})
+        limit = min(self.limits["max-buffer-size"], self.limits["max-storage-buffer-binding-size"], 2**31 - 1)
+        self.most_bytes = limit // 16 * 16
+        self.device: Any = None
+        self.lock = threading.RLock()  # held while commands are queued
+        self.pipeline = lru_cache(_MOST_PIPELINES)(self._pipeline)
+        self.layout = lru_cache(None)(self._layout)
+        self._spare: list[GpuBuffer] = []
+        self._process = os.getpid()
+
+    @contextmanager
+    def opened(self) -> Iterator[Any]:
+        """All use of the device happens inside this. It yields the device, and translates its errors."""
+        if os.getpid() != self._process:  # touching it would hang
+            raise DeviceError("webgpu: a forked process cannot use its parent's GPU; start it with 'spawn'")
+        try:
+            if self.device is None:
+                with self.lock:
+                    self.device = self.device or self.adapter.request_device_sync(required_limits=self.limits)
+            yield self.device
+        except wgpu.GPUError as error:
+            raise DeviceError(f"webgpu: {self.description} failed: {error}") from error
+
+    def require_room(self, size: int, culprit: str) -> None:
+        if size > self.most_bytes:
+            raise Unsupported(
+                f"{culprit}: a tensor of {size:,} bytes is past this device's limit of {self.most_bytes:,} for "
+                "one buffer; use a smaller batch, or cpu"
+            )
+
+    def buffer(self, size: int, usage: int = STORAGE) -> GpuBuffer:
+        """A buffer with any contents, reused if one was given back."""
+        with self.lock:
+            spare = next(
+                (b for b in reversed(self._spare) if (b.size, b.usage) == (padded(size), usage)), None
+            )
+            if spare is not None:
+                self._spare.remove(spare)
+                return spare
+        return self.device.create_buffer(size=padded(size), usage=usage)
+
+    def give_back(self, buffer: GpuBuffer) -> None:
+        """Work that is queued may still read it, since whatever writes it next is queued after that."""
+        with self.lock:
+            self._spare.append(buffer)
+            while len(self._spare) > _MOST_SPARE or sum(b.size for b in self._spare) > _MOST_SPARE_BYTES:
+                del self._spare[0]
+
+    def write(self, buffer: GpuBuffer, flat: Array) -> None:
+        data = flat.view(np.uint8)
+        whole = data.size // 4 * 4  # the queue moves whole words
+        if whole:
+            self.device.queue.write_buffer(buffer, 0, data[:whole])
+        if whole < data.size:
+            self.device.queue.write_buffer(buffer, whole, data[whole:].tobytes().ljust(4, b"\0"))
+
+    def upload(self, flat: Array, culprit: str) -> GpuBuffer:
+        self.require_room(flat.nbytes, culprit)
+        buffer = self.buffer(flat.nbytes)
+        self.write(buffer, flat)
+        return buffer
+
+    def stage(self, encoder: Any, source: GpuBuffer, size: int) -> GpuBuffer:
+        """Have `encoder` copy the start of a buffer to one that `read` can read, once it has been submitted."""
+        staging = self.buffer(size, READ_BACK)
+        encoder.copy_buffer_to_buffer(source, 0, staging, 0, staging.size)
+        return staging
+
+    def read(self, staged: Sequence[tuple[GpuBuffer, int, DType]]) -> list[Array]:
+        """Wait for staged copies, and return so many elements of each."""
+        # NOSYNC: plain READ would first submit an empty command buffer, to flush what was already submitted.
+        mappings = [staging.map_async("READ_NOSYNC") for staging, _, _ in staged]
+        arrays = []
+        for mapping, (staging, size, dtype) in zip(mappings, staged, strict=True):
+            mapping.sync_wait()
+            arrays.append(np.frombuffer(staging.read_mapped(copy=False), dtype, size).copy())
+            staging.unmap()
+            self.give_back(staging)
+        return arrays
+
+    def _layout(self, reads: int, writes: int) -> Any:
+        kinds = ["uniform", *["read-only-storage"] * reads, *["storage"] * writes]
+        entries = [
+            {"binding": number, "visibility": wgpu.ShaderStage.COMPUTE, "buffer": {"type": kind}}
+            for number, kind in enumerate(kinds)
+        ]
+        return self.device.create_bind_group_layout(entries=entries)
+
+    def _pipeline(self, shader: Any) -> Any:
+        layout = self.device.create_pipeline_layout(bind_group_layouts=[self.layout(*shader.bindings)])
+        module = self.device.create_shader_module(code=shader.source())
+        return self.device.create_compute_pipeline(
+            layout=layout, compute={"module": module, "entry_point": "main"}
+        )

@@ -1,0 +1,120 @@
+"""A dispatch, and the shader that it runs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, NamedTuple
+
+import jinja2
+
+from crosskern.ir.dtypes import DType
+from crosskern.ir.sizes import Size, divisible, same
+from crosskern.ir.views import View
+
+from . import wgsl
+
+THREADS = 256  # in a workgroup
+
+
+class Access(NamedTuple):
+    """What a shader knows of a view."""
+
+    dtype: DType
+    rank: int
+    pattern: str  # of its lanes in memory: "vector" (aligned and adjacent), "repeat" or "strided"
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("crosskern_webgpu", "shaders"),
+        undefined=jinja2.StrictUndefined,
+        line_statement_prefix="#",
+    )
+    environment.globals.update(wgsl=wgsl, THREADS=THREADS)
+    return environment
+
+
+@dataclass(frozen=True)
+class Shader:
+    """All that a pipeline's source depends on."""
+
+    template: str
+    views: tuple[Access, ...]
+    parameters: tuple[str, ...]
+    lanes: int
+    faults: bool
+    options: tuple[tuple[str, Any], ...]
+
+    @property
+    def bindings(self) -> tuple[int, int]:
+        """How many storage buffers it reads, and how many it writes."""
+        return len(self.views) - 1, 1 + self.faults
+
+    def source(self) -> str:
+        return _templates().get_template(self.template).render(vars(self) | dict(self.options))
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One way to run a dispatch."""
+
+    template: str
+    workgroups: Size
+    options: dict[str, Any] = field(default_factory=dict)
+    rounds: Size = 0  # of all the loops in one thread
+
+
+@dataclass(frozen=True)
+class Dispatch:
+    """For each shape, `choice` picks one of the `launches`. Lanes run along the views' last axes."""
+
+    views: Sequence[View]  # the operands, then the output
+    launches: Sequence[Launch]
+    constants: Sequence[Size] = ()
+    sizes: dict[str, Size] = field(default_factory=dict)
+    lanes: int = 1
+    faults: bool = False
+    choice: Size = 0
+
+    def parameters(self, number: int) -> dict[str, Size]:
+        """The fields of the shader's uniform `p`, each an i32."""
+        found: dict[str, Size] = {"number": number, **self.sizes}
+        found |= {f"size{axis}": size for axis, size in enumerate(self.views[-1].shape)}
+        for index, view in enumerate(self.views):
+            found[f"offset{index}"] = view.offset
+            found |= {f"stride{index}_{axis}": stride for axis, stride in enumerate(view.strides)}
+        for index, bits in enumerate(self.constants):
+            high = (bits + 2**31) // 2**32
+            found |= {f"constant{index}": bits - high * 2**32, f"high{index}": bits // 2**32}
+        return found
+
+    def shaders(self, parameters: Sequence[str]) -> list[Shader]:
+        views = tuple(Access(view.dtype, view.rank, self._pattern(view)) for view in self.views)
+        return [
+            Shader(
+                launch.template,
+                views,
+                tuple(parameters),
+                self.lanes,
+                self.faults,
+                tuple(launch.options.items()),
+            )
+            for launch in self.launches
+        ]
+
+    def _pattern(self, view: View) -> str:
+        if self.lanes == 1:
+            return "strided"
+        if view is not self.views[-1] and same(view.strides[-1], 0):
+            return "repeat"
+        return "vector" if is_vectorial(view) else "strided"
+
+
+def is_vectorial(view: View) -> bool:
+    """Whether its last axis can be read four elements at a time."""
+    strides = (
+        stride for size, stride in zip(view.shape[:-1], view.strides, strict=False) if not same(size, 1)
+    )
+    aligned = all(divisible(size, 4) for size in (view.offset, view.shape[-1], *strides))
+    return aligned and same(view.strides[-1], 1) and view.dtype.itemsize <= 4

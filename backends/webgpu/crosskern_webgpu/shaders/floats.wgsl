@@ -1,0 +1,66 @@
+// f32 as IEEE 754 has it. GPUs lose NaN in max, min and comparisons, so it is tested for on the bits.
+
+fn float_of(bits: u32) -> f32 { return bitcast<f32>(bits); }  // a constant expression may not be infinite
+fn infinity() -> f32 { return float_of(0x7f800000u); }
+fn nan() -> f32 { return float_of(0x7fc00000u); }
+fn magnitude_bits(x: f32) -> u32 { return bitcast<u32>(x) & 0x7fffffffu; }
+fn is_nan(x: f32) -> bool { return magnitude_bits(x) > 0x7f800000u; }
+fn is_finite(x: f32) -> bool { return magnitude_bits(x) < 0x7f800000u; }
+fn unordered(a: f32, b: f32) -> bool { return max(magnitude_bits(a), magnitude_bits(b)) > 0x7f800000u; }
+
+fn equal_f32(a: f32, b: f32) -> bool { return (a == b) & !unordered(a, b); }
+fn less_f32(a: f32, b: f32) -> bool { return (a < b) & !unordered(a, b); }
+fn max_f32(a: f32, b: f32) -> f32 { return select(max(a, b), nan(), unordered(a, b)); }
+fn min_f32(a: f32, b: f32) -> f32 { return select(min(a, b), nan(), unordered(a, b)); }
+fn neg_f32(x: f32) -> f32 { return -x; }
+fn abs_f32(x: f32) -> f32 { return abs(x); }
+fn div_f32(a: f32, b: f32) -> f32 { return a / b; }
+fn sqrt_f32(x: f32) -> f32 { return sqrt(x); }
+fn exp_f32(x: f32) -> f32 { return select(exp(x), x, is_nan(x)); }
+
+// The built-in log2 has only an absolute accuracy near 1, which a large exponent would magnify.
+fn positive_power(base: f32, exponent: f32) -> f32 {
+    let twos = (bitcast<i32>(base) - 0x3f3504f3) >> 23u;  // leaves a factor between sqrt(1/2) and sqrt(2)
+    let factor = bitcast<f32>(bitcast<i32>(base) - (twos << 23u));
+    let s = (factor - 1.0) / (factor + 1.0);
+    let q = s * s;
+    let logarithm = 2.885390082 * s * (1.0 + q * (1.0 / 3.0 + q * (0.2 + q * (1.0 / 7.0 + q / 9.0))));
+    return exp2(exponent * (f32(twos) + logarithm));
+}
+
+fn pow_f32(base: f32, exponent: f32) -> f32 {
+    let size = abs(base);
+    if equal_f32(exponent, 0.0) | equal_f32(base, 1.0) { return 1.0; }
+    if unordered(base, exponent) { return nan(); }
+    let is_whole = floor(exponent) == exponent;
+    if base < 0.0 && is_finite(base) && !is_whole { return nan(); }
+    var power = 1.0;
+    if size == 0.0 || !is_finite(size) || !is_finite(exponent) {
+        power = select(select(0.0, infinity(), (size > 1.0) == (exponent > 0.0)), 1.0, size == 1.0);
+    } else if is_whole && abs(exponent) < 16.0 {  // by squaring, which is exact where the result can be
+        var square = size;
+        # for bit in (1, 2, 4, 8)
+        power = select(power, power * square, (u32(abs(exponent)) & {{ bit }}u) != 0u);
+        square *= square;
+        # endfor
+        power = select(power, 1.0 / power, exponent < 0.0);
+    } else {
+        power = positive_power(size, exponent);
+    }
+    let is_odd = is_whole && floor(exponent * 0.5) != exponent * 0.5;
+    return select(power, -power, is_odd && bitcast<i32>(base) < 0);
+}
+
+fn from_half(bits: u32) -> f32 { return unpack2x16float(bits).x; }
+
+// To the nearest, and on a tie to even. pack2x16float may round either way, and is undefined on overflow.
+fn to_half(x: f32) -> u32 {
+    let bits = magnitude_bits(x);
+    let normal = min((bits - 0x38000000u + 0xfffu + ((bits >> 13u) & 1u)) >> 13u, 0x7c00u);
+    let half = select(normal, u32(round(min(abs(x), 1.0) * 16777216.0)), bits < 0x38800000u);
+    return select(half, 0x7e00u, is_nan(x)) | ((bitcast<u32>(x) >> 16u) & 0x8000u);
+}
+
+// These saturate, and give 0 for NaN. The built-in ones stop at the last integer that is also an f32.
+fn i32_from_f32(x: f32) -> i32 { return select(select(i32(x), 0x7fffffff, x >= 2147483648.0), 0, is_nan(x)); }
+fn u32_from_f32(x: f32) -> u32 { return select(select(u32(x), 0xffffffffu, x >= 4294967296.0), 0u, is_nan(x)); }

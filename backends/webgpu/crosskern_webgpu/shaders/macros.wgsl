@@ -1,0 +1,51 @@
+{# Import with context. Coordinates are the variables i0, i1, ...; `live` is the number of lanes in range. #}
+
+{# Sets the first `count` coordinates from a flat index over the output's axes. #}
+# macro unravel(index, count)
+    var rest = {{ index }};
+    # for axis in range(count - 1, 0, -1)
+    let i{{ axis }} = i32(rest % u32(p.size{{ axis }}));
+    rest /= u32(p.size{{ axis }});
+    # endfor
+    # if count
+    let i0 = i32(rest);
+    # endif
+# endmacro
+
+{# Gives this thread one strip of the output, or ends it. #}
+# macro own_strip()
+    # set last = views[-1].rank - 1
+    let thread = workgroup * {{ THREADS }}u + local;
+    if thread >= u32(p.threads) { return; }
+    let i{{ last }} = i32(thread{% if last %} % u32(p.strips){% endif %}) * {{ lanes }};
+    let live = p.size{{ last }} - i{{ last }};
+    {{ unravel("thread / u32(p.strips)", last) }}
+# endmacro
+
+{# Where view `n` is at the coordinates, or at the first `count` of them. #}
+# macro offset(n, name="i", count=none)
+    {{- "p.offset%d" % n }}
+    {%- for axis in range(views[n].rank if count is none else count) %} + {{ name }}{{ axis }} * p.stride{{ n }}_{{ axis }}{% endfor -%}
+{% endmacro %}
+
+# macro step(n)
+    {{- "p.stride%d_%d" % (n, views[n].rank - 1) -}}
+{% endmacro %}
+
+{# Loads the operands that a formula reads. #}
+# macro load_operands(formula)
+    # for n in wgsl.leaves(formula, "operand")
+    let operand{{ n }} = load{{ n }}({{ offset(n) }}, {{ step(n) }}, live);
+    # endfor
+# endmacro
+
+{# Computes `result` and stores it. In `total`, LANE stands for the lane and {} for the total's number. #}
+# macro finish(total="total{}")
+    # set out = views | length - 1
+    {{ load_operands(result) }}
+    store({{ offset(out) }}, {{ step(out) }}, live, array(
+        # for lane in range(lanes)
+        {{ wgsl.call(result, "result", lane, total.replace("LANE", lane | string)) }},
+        # endfor
+    ));
+# endmacro

@@ -33,7 +33,7 @@ def llvm_type(dtype: DType, lanes: int = 0) -> ir.Type:
 
 @dataclass(frozen=True, eq=False)
 class Value:
-    """A scalar or a vector. Beside a vector a scalar is broadcast, and a Python number takes the value's type."""
+    """A scalar or a vector. Beside a vector a scalar is broadcast. A Python number takes its type."""
 
     code: Code
     llvm: Any

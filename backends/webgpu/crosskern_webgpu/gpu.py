@@ -89,8 +89,8 @@ class Gpu:
     def require_room(self, size: int, culprit: str) -> None:
         if size > self.most_bytes:
             raise Unsupported(
-                f"{culprit}: a tensor of {size:,} bytes is past this device's limit of {self.most_bytes:,} for "
-                "one buffer; use a smaller batch, or cpu"
+                f"{culprit}: a tensor of {size:,} bytes is past the device's limit of {self.most_bytes:,} "
+                "for one buffer; use a smaller batch, or cpu"
             )
 
     def buffer(self, size: int, usage: int = STORAGE) -> GpuBuffer:
@@ -126,7 +126,7 @@ class Gpu:
         return buffer
 
     def stage(self, encoder: Any, source: GpuBuffer, size: int) -> GpuBuffer:
-        """Have `encoder` copy the start of a buffer to one that `read` can read, once it has been submitted."""
+        """Have `encoder` copy the start of a buffer to one that `read` can read, once it is submitted."""
         staging = self.buffer(size, READ_BACK)
         encoder.copy_buffer_to_buffer(source, 0, staging, 0, staging.size)
         return staging

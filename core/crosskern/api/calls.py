@@ -1,4 +1,4 @@
-"""A call of an operator: at once, as a cached graph of that operator alone, or into the graph being traced."""
+"""A call of an operator: at once, as a cached graph of it alone, or into the graph being traced."""
 
 import copy
 import inspect

@@ -68,7 +68,7 @@ class Model:
 
     @property
     def inputs(self) -> dict[str, Spec | None]:
-        """Each input's spec, in order. None where even the rank is unknown, as before a function's first call."""
+        """Each input's spec, in order. None where the rank is unknown, as before a function's first call."""
         return dict(self._source.inputs)
 
     @property

@@ -86,7 +86,7 @@ class Function:
         self.outputs: dict[str, Spec | None] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        # Addresses mean nothing in another process. Pickling keeps the function's own arrays and these the same.
+        # Addresses mean nothing in another process, but an array that is pickled twice stays one.
         return {**vars(self), "_constants": list(self._constants.values())}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

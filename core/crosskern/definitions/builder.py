@@ -158,7 +158,7 @@ def elementwise(function: Callable[..., Expr], *operands: View) -> View:
 def shared_order(views: Sequence[View]) -> Sequence[int] | None:
     """The memory order for a result that is made of these views.
 
-    It follows the least broadcast one. A rearranged layout wins over the plain one, since an operator chose it.
+    It follows the least broadcast one. A rearranged layout wins over the plain one: an operator chose it.
     """
 
     def claim(view: View) -> tuple[int, bool]:

@@ -38,7 +38,7 @@ def conv(
 ) -> View:
     """The correlation of `x` with the filters `w`, plus the bias `b`, over any number of spatial axes.
 
-    In `weight_layout`, O is the output channels, I the input channels of one group, and HW all the spatial axes.
+    In `weight_layout`, O is the output channels, I a group's input channels, and HW all the spatial axes.
     """
     given = x.shape, w.shape
     x = channels_first(x, layout)

@@ -35,7 +35,7 @@ Indices: TypeAlias = Annotated[View, Takes((dtypes.INT64, dtypes.INT32), "apart"
 
 @dataclass(frozen=True)
 class Checked:
-    """Marks an attribute or a static input. `convert` raises TypeError or ValueError if it is not `expected`."""
+    """Marks an attribute or a static input. `convert` raises TypeError or ValueError for a bad one."""
 
     convert: Callable[[Any], Any]
     expected: str

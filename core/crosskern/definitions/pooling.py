@@ -154,7 +154,7 @@ def max_unpool(
     pads: PerAxis = 0,
     layout: Layout = "NCHW",
 ) -> View:
-    """Zeros, with each element of `x` at its index in `i`, as `max_pool` gave them. The last of a repeat wins.
+    """Zeros, with each element of `x` at its index in `i`, as `max_pool` gave them. Of repeats, the last.
 
     `output_shape`, in the order of `layout`, replaces the shape that the window implies.
     """

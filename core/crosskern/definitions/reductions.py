@@ -59,7 +59,7 @@ def reduce_sum(
 def reduce_mean(
     data: Numbers, axes: Sizes | None = None, *, keepdims: bool = True, noop_with_empty_axes: bool = False
 ) -> View:
-    """The mean over `axes`, truncated for integers. No axes means all, or none with `noop_with_empty_axes`."""
+    """The mean over `axes`, truncated for integers. No axes means what it does for `reduce_sum`."""
     found = _reduced_axes(data, axes, noop_with_empty_axes)
     wide = working(data.dtype) if data.dtype.kind == "f" or data.dtype.itemsize == 8 else INT64
     mean = total(wide) / constant(product(data.shape[axis] for axis in found), wide)

@@ -204,7 +204,7 @@ def concat(*inputs: Anything, axis: int) -> View:
 def split(
     input: Anything, split: Sizes | None = None, *, axis: int = 0, num_outputs: int | None = None
 ) -> tuple[View, ...]:
-    """Cut along `axis` into parts of the sizes `split`, or into `num_outputs` equal ones, the last smaller."""
+    """Cut along `axis` into parts of the sizes `split`, or `num_outputs` equal ones, the last smaller."""
     axis = axis_of(axis, input.rank)
     size = input.shape[axis]
     if split is None and num_outputs is not None and num_outputs >= 1:
@@ -217,7 +217,7 @@ def split(
             )
     elif split is None or num_outputs is not None:
         raise InvalidArgument(
-            f"split is {split} and num_outputs is {num_outputs}; expected either sizes or a count of 1 or more"
+            f"split is {split} and num_outputs is {num_outputs}; expected sizes, or a count of 1 or more"
         )
     require_at_least("split", split, 0)
     if not split or not agree(sum(split), size):

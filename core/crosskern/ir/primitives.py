@@ -41,7 +41,7 @@ class Primitive:
 class Fusible(Primitive):
     """Each output element is `result`, which later element-wise work can be fused into.
 
-    The first `own` operands belong to the primitive. The rest have the output's shape, and `result` reads them.
+    The first `own` operands are the primitive's. The rest have the output's shape, and `result` reads them.
     """
 
     result: Expr

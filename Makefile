@@ -1,0 +1,38 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+export ORT_DISABLE_TELEMETRY := 1
+export HF_HUB_DISABLE_TELEMETRY := 1
+
+.PHONY: demo test bench models stub webgpu-driver
+
+demo: $(VENV)/with-demo  ## classify a photograph on each backend
+	@$(BIN)/python examples/classify.py
+
+test: $(VENV)/with-test webgpu-driver  ## all that CI runs
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest -n auto --maxprocesses 8 $(ARGS)
+
+bench: $(VENV)/with-bench  ## compare with ONNX Runtime; ARGS=--help lists the options
+	@$(BIN)/python -m bench $(ARGS)
+
+models: $(VENV)/with-models webgpu-driver  ## trained ResNets from both of PyTorch's exporters; installs PyTorch
+	$(BIN)/pytest -o addopts= tests/exported $(ARGS)
+
+stub: $(VENV)/with-test  ## rewrite ops.pyi after a change to an operator's signature or docstring
+	$(BIN)/python -m crosskern.tools.stub
+
+webgpu-driver: $(VENV)/with-test
+	@sh .ci/webgpu-driver $(BIN)/python
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "crosskern needs Python 3.11 or newer: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/with-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --disable-pip-version-check --no-compile --editable ".[$*]"
+	@touch $@

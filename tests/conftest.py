@@ -1,0 +1,50 @@
+"""Fixtures that name a backend, and the settings of Hypothesis."""
+
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests import variants
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def no_default_backend(monkeypatch):
+    monkeypatch.delenv("CROSSKERN_BACKEND", raising=False)
+
+
+@pytest.fixture(params=["reference", "cpu", "webgpu"])
+def backend(request):
+    """Each backend as users get it. One that is unavailable fails its tests."""
+    return request.param
+
+
+@pytest.fixture(params=["cpu", "webgpu"])
+def compiling_backend(request):
+    """Each backend that runs the passes and follows the memory plan."""
+    return request.param
+
+
+@pytest.fixture(params=variants.FORCED)
+def variant(request):
+    """Each backend with its buffers guarded, forced to its general kernels and then to its tuned ones."""
+    return variants.register(request.param)
+
+
+@pytest.fixture(params=[variants.BASELINE])
+def baseline(request):
+    """A guarded WebGPU device with no optional feature, and the least limits that the standard allows."""
+    return variants.register(request.param)
+
+
+@pytest.fixture
+def optimising_reference():
+    """NumPy after the passes, which tries them on many graphs without compiling a kernel."""
+    return variants.register("reference-general")

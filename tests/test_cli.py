@@ -1,0 +1,106 @@
+"""The command line."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+from typer.testing import CliRunner
+
+import crosskern as ck
+from crosskern.tools.cli import app
+from tests.arrays import assert_equal, values
+from tests.models import WEIGHTS, dense_layer, model, node
+
+X = values(2, 3)
+Y = np.maximum(X @ WEIGHTS, 0)
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch, no_default_backend):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("CROSSKERN_BACKEND", "reference")
+    onnx.save(dense_layer(), "dense.onnx")
+    onnx.save(model([node("Det", "x", "y")], {"x": X}), "unsupported.onnx")
+    np.save("x.npy", X)
+    np.save("transposed.npy", X.T)
+    np.savez("x.npz", x=X)
+    onnx.save_tensor(onnx.numpy_helper.from_array(X), "x.pb")
+
+
+def crosskern(command):
+    return CliRunner().invoke(app, command.split(), catch_exceptions=False)
+
+
+def output_of(command):
+    result = crosskern(command)
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
+def test_devices(backend):
+    assert backend in output_of("devices")
+    listed = {info["name"]: info["device"] for info in json.loads(output_of("devices --json"))}
+    assert listed == {info.name: info.device for info in ck.backends()}
+
+
+def test_run_summarises_the_outputs(backend):
+    report = json.loads(output_of(f"run dense.onnx x.npy --backend {backend} --json"))
+    summary = dict(shape=[2, 4], dtype="float32", min=Y.min(), max=Y.max(), mean=Y.mean(), not_finite=0)
+    assert (report["backend"], report["outputs"]) == (backend, {"y": summary})
+
+
+def test_run_prints_a_table():
+    assert "y [2, 4] float32" in " ".join(output_of("run dense.onnx x.npy").split())
+
+
+@pytest.mark.parametrize("given", ["x.npy", "x.npz", "x.pb", "x=x.npy"])
+def test_run_reads_and_writes_files(given):
+    output_of(f"run dense.onnx {given} --output y.npz")
+    with np.load("y.npz") as saved:
+        assert_equal(saved["y"], Y)
+
+
+def test_random_inputs_are_seeded_and_sized():
+    first, again, other = (
+        json.loads(output_of(f"run dense.onnx --dim batch=8 --seed {seed} --json"))["outputs"]["y"]
+        for seed in (1, 1, 2)
+    )
+    assert first["shape"] == [8, 4]
+    assert first == again != other
+
+
+def test_json_stays_valid_when_outputs_are_not_finite():
+    np.save("nan.npy", X * np.nan)
+    report = json.loads(output_of("run dense.onnx nan.npy --json"), parse_constant=pytest.fail)
+    assert report["outputs"]["y"]["not_finite"] == 8
+
+
+@pytest.mark.parametrize(
+    ("arguments", "mention"),
+    [
+        ("absent.onnx", "absent.onnx"),
+        ("x.npy", "not an ONNX model"),
+        ("unsupported.onnx", "Det"),
+        ("dense.onnx absent.npy", "absent.npy"),
+        ("dense.onnx dense.onnx", ".npy"),
+        ("dense.onnx transposed.npy", "(3, 2)"),
+        ("dense.onnx x.npy x.npy", "2 inputs"),
+        ("dense.onnx --dim length=3", "batch"),
+        ("dense.onnx --dim batch=-1", "batch=-1"),
+        ("dense.onnx --backend cuda", "cuda"),
+        ("dense.onnx --threads 0", "threads"),
+        ("dense.onnx --output absent/y.npz", "cannot write"),
+    ],
+)
+def test_bad_input_exits_with_status_2(arguments, mention):
+    result = crosskern(f"run {arguments}")
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert mention in result.stderr
+
+
+def test_the_module_is_the_command():
+    printed = subprocess.check_output([sys.executable, "-m", "crosskern", "run", "dense.onnx", "--json"])
+    assert json.loads(printed)["outputs"]["y"]["shape"] == [1, 4]

@@ -1,0 +1,91 @@
+"""Backends for tests: forced to one kind of kernel, and with guards that catch stray and missing writes."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from crosskern.ir.backend import Backend
+from crosskern.ir.graph import Graph
+from crosskern.ir.views import Buffer, View
+from crosskern.runtime import selection
+
+FORCED = ["cpu-general", "cpu-tuned", "webgpu-general", "webgpu-tuned"]
+BASELINE = "webgpu-baseline"
+
+GUARD = 256  # elements; a multiple of every vector width, so that kernels are chosen as without it
+
+
+def register(name):
+    """Make the variant of that name one that `backend=` accepts."""
+    if name not in selection.found:
+        family, _, tuning = name.partition("-")
+        device = selection.named(family)
+        if name == BASELINE:
+            device, tuning = device.at_baseline(), "tuned"
+        inner = replace(device, name=name, tuning=tuning)
+        selection.found[name] = [Guarded(name, inner.device, inner=inner)]
+    return name
+
+
+def poison(dtype):
+    if dtype.kind == "f":
+        return np.nan
+    return True if dtype.kind == "b" else int.from_bytes(b"\x5b" * dtype.itemsize)
+
+
+def with_guards(graph, lower):
+    """The graph with each written buffer longer, poisoned before its first write, and output in full."""
+    writers = {node.output.buffer: node for node in graph.nodes}
+    buffers = dict.fromkeys([*(view.buffer for view in graph.outputs), *writers])
+    longer = {buffer: Buffer(buffer.size + GUARD, buffer.dtype) for buffer in buffers}
+    wholes = {buffer: View(new, (new.size,), (1,)) for buffer, new in longer.items()}
+
+    def moved(view):
+        return replace(view, buffer=longer.get(view.buffer, view.buffer))
+
+    fills = [writers[buffer].fill(poison(buffer.dtype), whole) for buffer, whole in wholes.items()]
+    nodes = [replace(n, operands=tuple(map(moved, n.operands)), output=moved(n.output)) for n in graph.nodes]
+    lowered = [node for fill in fills for node in lower(fill)]
+    labels = [writers[buffer].label for buffer in buffers]
+    return Graph(graph.inputs, tuple(wholes.values()), (*lowered, *nodes)), labels
+
+
+@dataclass(eq=False)
+class Guarded(Backend):
+    """Runs `inner`. A write past a buffer fails the run, and an element never written comes out as poison."""
+
+    inner: Backend = field(kw_only=True)
+
+    def compile(self, graph, threads):
+        guarded, labels = with_guards(graph, self.inner.lower)
+        program = self.inner.compile(guarded, threads)
+
+        def bind(bound):
+            unchecked = program(bound)
+
+            def run(inputs, resident):
+                buffers = unchecked(inputs, False)
+                for label, flat in zip(labels, buffers, strict=True):
+                    intact = np.full(GUARD, poison(flat.dtype), flat.dtype)
+                    np.testing.assert_array_equal(flat[-GUARD:], intact, f"{label} wrote past its buffer")
+                outputs = [flat[:-GUARD] for flat in buffers[: len(graph.outputs)]]
+                return list(map(self.upload, outputs)) if resident else outputs
+
+            return run
+
+        return bind
+
+    def refusal(self, node):
+        return self.inner.refusal(node)
+
+    def lower(self, node):
+        return self.inner.lower(node)
+
+    def upload(self, flat):
+        return self.inner.upload(flat)
+
+    def download(self, storage, size, dtype):
+        return self.inner.download(storage, size, dtype)
+
+    def wait(self):
+        self.inner.wait()

@@ -1,7 +1,10 @@
 """Every backend answers the case list as `reference` does, through its general and its tuned kernels."""
 
+import contextlib
+
 import pytest
 
+import crosskern as ck
 from crosskern.definitions import OPERATORS
 from tests.calls import cross_check
 from tests.cases import CASES
@@ -10,10 +13,14 @@ from tests.cases import CASES
 WORD_PAIR_ARITHMETIC = {"add", "cast", "equal", "where", "slice", "pad", "concat", "gather", "max_unpool"}
 
 
+def is_wide(case):
+    return bool(case.types & {"int64", "uint64"})
+
+
 def stresses_baseline(case):
     """Whether it needs a type that such a device lacks, many bindings, workgroup memory or wide indices."""
-    if case.types & {"int64", "uint64"}:
-        return case.operator in WORD_PAIR_ARITHMETIC
+    if is_wide(case):
+        return True
     heavy = case.operator in ("matmul", "softmax", "reduce_sum", "neg", "pad", "range") or case.folded
     return heavy or "float16" in case.types or len(case.inputs) > 4 or "return_indices" in case.attributes
 
@@ -29,4 +36,6 @@ def test_case(case, variant):
 
 @pytest.mark.parametrize("case", [case for case in CASES if stresses_baseline(case)], ids=repr)
 def test_case_on_the_least_device(case, baseline):
-    cross_check(case, baseline)
+    optional = is_wide(case) and case.operator not in WORD_PAIR_ARITHMETIC  # may be refused, never wrong
+    with contextlib.suppress(ck.Unsupported) if optional else contextlib.nullcontext():
+        cross_check(case, baseline)

@@ -117,3 +117,10 @@ def test_a_compiled_function_fails_as_the_call_does_before_its_first_operator_ru
     with pytest.raises(ck.InvalidArgument) as caught:
         ck.compile(lambda x: ck.ops.relu(x) @ x, backend=backend)(MATRIX)
     assert str(caught.value) == error_of(call("matmul", MATRIX, MATRIX), backend)[1]
+
+
+@pytest.mark.parametrize(
+    "case", [call("pad", MATRIX, [2**62, 0, 2**62, 0]), call("range", 0, 2**62, 1)], ids=repr
+)
+def test_a_result_too_large_for_any_memory(backend, case):
+    assert error_of(case, backend)[1].startswith(f"{case.operator}: ")

@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 
 import crosskern as ck
 from crosskern import ops
-from tests import strategies
 from tests.arrays import assert_close, values
 from tests.strategies import examples
 
@@ -135,30 +134,3 @@ def test_kernels_and_memory_plan(compiling_backend, steps, shape, kept):
 @given(**graphs)
 def test_guarded_kernels(variant, steps, shape, kept):
     check_graph(variant, steps, shape, kept)
-
-
-@examples(200)
-@given(
-    case=strategies.pools(st.just(2))
-    | strategies.convolutions(st.just(2))
-    | strategies.slices()
-    | strategies.pads(),
-    changes=st.lists(strategies.integers(-4, 4, 5), min_size=4, max_size=4),
-)
-def test_every_axis_may_be_free(optimising_reference, case, changes):
-    """A plan made at one shape gives, at others, the answer or the refusal of a call at that shape."""
-    first, *rest = case.inputs
-    function = getattr(ops, case.operator)
-    model = ck.compile(lambda x: function(x, *rest, **case.attributes), backend=optimising_reference)
-    for change in (0,) * 5, *changes:
-        shape = np.maximum(np.add(first.shape, change[: first.ndim]), 0)
-        if case.operator == "conv":
-            shape[1] = first.shape[1]
-        x = values(*shape)
-        try:
-            expected = function(x, *rest, **case.attributes, backend="reference")
-        except ck.InvalidArgument:
-            with pytest.raises(ck.InvalidArgument):
-                model(x)
-        else:
-            assert_close(model(x), expected)

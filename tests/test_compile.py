@@ -99,7 +99,7 @@ def test_an_axis_that_changes_becomes_free(backend):
     model = ck.compile(lambda x: traces.append(x) or two_layers(x), backend=backend)
     for batch in 2, 3, 8, 1, 70, 2:
         assert_equal(model(values(batch, 8)), in_numpy(values(batch, 8)))
-    assert len(traces) == 2
+    assert (len(traces), len(model._executors[0].plans)) == (1, 2)
     assert_equal(model(values(0, 8)), values(0, 8))
 
 

@@ -33,6 +33,7 @@ BASELINE = {
 }
 
 _PREFERENCE = ["DiscreteGPU", "IntegratedGPU", "VirtualGPU", "Unknown", "CPU"]
+_WELCOME_FEATURES = {"timestamp-query"}
 _MOST_PIPELINES = 1024
 _MOST_SPARE = 16  # buffers kept for reuse
 _MOST_SPARE_BYTES = 2 << 30
@@ -64,6 +65,7 @@ class Gpu:
         # Mesa's software driver silently ends a thread's loops after this many rounds in all.
         self.most_rounds = 65535 if "llvmpipe" in info["device"] else 2**62
         self.limits: dict[str, int] = adapter.limits | (limits or {})
+        self.features: set[str] = set() if limits else _WELCOME_FEATURES & adapter.features
         limit = min(self.limits["max-buffer-size"], self.limits["max-storage-buffer-binding-size"], 2**31 - 1)
         self.most_bytes = limit // 16 * 16
         self.device: Any = None
@@ -81,7 +83,9 @@ class Gpu:
         try:
             if self.device is None:
                 with self.lock:
-                    self.device = self.device or self.adapter.request_device_sync(required_limits=self.limits)
+                    self.device = self.device or self.adapter.request_device_sync(
+                        required_features=sorted(self.features), required_limits=self.limits
+                    )
             yield self.device
         except wgpu.GPUError as error:
             raise DeviceError(f"webgpu: {self.description} failed: {error}") from error

@@ -16,8 +16,8 @@ from ..ir.views import View
 from ..runtime import selection
 from ..runtime.executor import Executor
 from ..runtime.values import Value
+from .function import Function
 from .tensor import runnable, wrap
-from .tracing import Function
 
 Math = Literal["fast", "strict"]
 MOST_THREADS = 1024

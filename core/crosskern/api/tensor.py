@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,10 +23,12 @@ class Traced:
 
     backend: Backend
     view: View
-    tracer: object
+    tracer: Any
+    number: int
 
     @property
     def shape(self) -> tuple[Any, ...]:
+        self.tracer.saw_shapes = True
         return self.view.shape
 
     @property
@@ -37,6 +40,7 @@ class Traced:
             raise InvalidArgument(
                 "compile: a traced tensor has no values yet; compute on it with crosskern.ops alone"
             )
+        self.tracer.saw_shapes = True  # it may have been folded from them
         return data.copy()
 
 
@@ -103,6 +107,18 @@ class Tensor:
 
     def __bool__(self) -> bool:
         return bool(self.numpy())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(tensor, backend=self.backend), (self.numpy(),)
+
+    # Left to Python, these would compare identities and quietly give one bool.
+    def __eq__(self, other: Any) -> Any:
+        return NotImplemented if other is None else _call("equal", self, other)
+
+    def __ne__(self, other: Any) -> Any:
+        return NotImplemented if other is None else _call("equal", self == other, False)
+
+    __hash__ = object.__hash__
 
     def __iter__(self) -> Any:
         return (self[index] for index in range(self.shape[0]))

@@ -71,11 +71,19 @@ def _integer_power(base: Expr, exponent: Expr) -> Expr:
     exact = base.cast(INT64).apply("pow", exponent.cast(INT64)).cast(base.dtype)
     if exponent.dtype.kind != "f":
         return exact
-    power = _float_power(base.cast(FLOAT64 if exponent.dtype == FLOAT64 else FLOAT32), exponent)
-    # A root that is whole must not truncate to one less for being an ulp short.
-    nearest = (power + 0.5).apply("floor")
-    root = select(abs(power - nearest) < nearest * 1e-6, nearest, power).cast(base.dtype)
-    return select(exponent.apply("floor").apply("equal", exponent), exact, root)
+    if exponent.dtype == FLOAT64:
+        return select(_is_whole(exponent), exact, base.cast(FLOAT64).apply("pow", exponent).cast(base.dtype))
+    # In float32 a power that is whole may come out an ulp short, and must not truncate to one less.
+    power = base.cast(FLOAT32).apply("pow", exponent.cast(FLOAT32))
+    root = minimum((power * 1.000001).apply("floor"), (power + 0.5).apply("floor")).cast(INT64)
+    degree = 1 / exponent.cast(FLOAT32)
+    checked = select(base.cast(INT64) < root.apply("pow", degree.cast(INT64)), root - 1, root)
+    root = select(_is_whole(degree), select(root < 1, root, checked), root)
+    return select(_is_whole(exponent), exact, root.cast(base.dtype))
+
+
+def _is_whole(x: Expr) -> Expr:
+    return x.apply("floor").apply("equal", x)
 
 
 @operator("Pow")

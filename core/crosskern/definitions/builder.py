@@ -12,12 +12,13 @@ from ..ir.errors import InvalidArgument, Unsupported
 from ..ir.expressions import Expr, constant, operand
 from ..ir.graph import Graph, Node, needed_for
 from ..ir.primitives import Map, Primitive
-from ..ir.sizes import Scope, Shape, Size, Symbolic, agree, is_fixed, same
+from ..ir.sizes import Scope, Shape, Size, Symbolic, agree, is_fixed, larger, present, same
 from ..ir.spec import Spec
 from ..ir.views import Buffer, View
 from ..reference.backend import fold
 from .static import evaluate_static
 
+MOST_ELEMENTS = 2**40
 MOST_PINNED = 64  # elements of an input whose values shape the graph
 
 active: ContextVar[Builder | None] = ContextVar("builder", default=None)
@@ -91,11 +92,17 @@ def emit(primitive: Primitive, operands: Sequence[View], output: View) -> View:
     """Add a node that writes `output`, or compute it now if it depends only on constants."""
     builder = current()
     node = Node(primitive, tuple(operands), output, (builder.origin,))
+    require_fits(output)
     if node.is_constant:
         fold([node])
     else:
         builder.nodes.append(node)
     return output
+
+
+def require_fits(view: View) -> None:
+    if (is_fixed(view.size) or not current().scope.guessing) and present(view.size) > MOST_ELEMENTS:
+        raise Unsupported(f"a result has shape {view.shape}; the limit is {MOST_ELEMENTS:,} elements")
 
 
 def note(**adjusted: object) -> None:
@@ -129,7 +136,9 @@ def broadcast_shape(*shapes: Shape) -> Shape:
             if same(other, 1):
                 result[axis] = size
             elif agree(size, other):
-                result[axis] = size if is_fixed(size) else other
+                # Of two sizes that are only guessed, either may turn out to be 1.
+                is_open = current().scope.guessing and not is_fixed(other)
+                result[axis] = size if is_fixed(size) else larger(size, other) if is_open else other
             elif other == 1:
                 result[axis] = size
             elif size != 1:

@@ -16,7 +16,7 @@ from ..ir.errors import Error, InvalidArgument, blamed_on
 from ..ir.expressions import constant
 from ..ir.sizes import Symbolic
 from ..ir.views import View
-from .builder import current, filled, read
+from .builder import current, filled, read, require_fits
 from .parameters import PLAIN, Checked, Takes, held, one_of
 
 Arguments: TypeAlias = dict[str, Any]
@@ -55,6 +55,9 @@ class Operator:
         self.signature = inspect.signature(definition)
         self.parameters = {name: _parameter(p) for name, p in self.signature.parameters.items()}
         self.variadic = next((name for name, p in self.parameters.items() if p.is_variadic), "")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Operator, (self.definition,)
 
     def bind(self, args: Sequence[Any], kwargs: Arguments) -> Arguments:
         """The arguments of a call by name, less those left at None. A variadic input is a tuple."""
@@ -112,7 +115,10 @@ class Operator:
             checked = {name: self._checked(name, value) for name, value in arguments.items()}
             if self.variadic and not checked.get(self.variadic):
                 raise InvalidArgument(f"{self.variadic} is empty; expected at least one tensor")
-            return self.definition(*checked.pop(self.variadic, ()), **checked)
+            result = self.definition(*checked.pop(self.variadic, ()), **checked)
+            for view in [result] if isinstance(result, View) else result:
+                require_fits(view)
+            return result
 
     def _check_types(self, arguments: Arguments) -> None:
         first: tuple[str, DType] | None = None
@@ -141,7 +147,8 @@ class Operator:
 
 
 def _stays_symbolic(value: Any, dtype: DType) -> bool:
-    return isinstance(value, Symbolic) and dtype.itemsize >= 4 and dtype.kind in "if"
+    is_wide = dtype.itemsize >= 4 and dtype.kind in "if"
+    return isinstance(value, Symbolic) and is_wide and -(2**31) <= value < 2**31
 
 
 def _common_type(peers: Sequence[Any], takes: Takes) -> DType:

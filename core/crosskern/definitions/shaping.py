@@ -5,9 +5,9 @@ from typing import Annotated
 
 import numpy as np
 
-from ..ir.dtypes import FLOAT32, FLOATS, INT64, SIGNED, Array, as_dtype, working
+from ..ir.dtypes import FLOAT16, FLOAT32, FLOATS, INT64, SIGNED, Array, as_dtype, working
 from ..ir.errors import InvalidArgument
-from ..ir.expressions import constant
+from ..ir.expressions import Expr, constant
 from ..ir.primitives import Concat, Iota
 from ..ir.sizes import Size, agree, is_fixed, product, same
 from ..ir.views import View
@@ -105,7 +105,9 @@ def identity(input: Anything) -> View:
 @operator("Cast")
 def cast(input: Anything, *, to: Type) -> View:
     """Converted to the type `to`. From float to integer it truncates and saturates, and NaN gives 0."""
-    return input if input.dtype == to else elementwise(lambda element: element.cast(to), input)
+    if input.dtype == to != FLOAT16:  # fused work keeps float16 unrounded until a cast
+        return input
+    return elementwise(lambda element: Expr("cast", to, (element,)), input)
 
 
 @operator("Shape")

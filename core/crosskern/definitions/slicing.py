@@ -118,7 +118,7 @@ def center_crop_pad(input_data: Anything, shape: Sizes, *, axes: Sizes | None = 
     for axis, size in zip(axes_of(axes, input_data.rank), shape, strict=True):
         kept = clamp(input_data.shape[axis], 0, size)
         start = (input_data.shape[axis] - kept) // 2
-        input_data = slice_(input_data, (start,), (start + kept,), (axis,))
+        input_data = input_data.narrow(axis, start, kept)
         before.append((size - kept) // 2)
         after.append(size - kept - before[-1])
     return pad(input_data, (*before, *after), axes=axes)

@@ -120,6 +120,12 @@ def _add(network: Network, node: onnx.NodeProto, label: str, opset: int) -> None
     ):
         if not least <= count <= most:
             raise InvalidArgument(f"it has {count} {what}; expected {least} to {most} at opset {opset}")
+    for position, name in enumerate(node.input):
+        formal = schema.inputs[min(position, len(schema.inputs) - 1)]
+        if not name and formal.option != onnx.defs.OpSchema.FormalParameterOption.Optional:
+            raise InvalidArgument(
+                f"its input {formal.name} has no name; expected a tensor, as it is required"
+            )
     if node.op_type == "Constant":
         network.constants[node.output[0]] = _constant(attributes)
         return
@@ -163,7 +169,7 @@ def _constant(attributes: dict[str, Any]) -> Array:
 def _dtype(code: int) -> DType:
     if code == onnx.TensorProto.STRING:
         raise Unsupported("the type string is not supported")
-    if code not in helper.get_all_tensor_dtypes():
+    if not isinstance(code, int) or code not in helper.get_all_tensor_dtypes():
         raise InvalidArgument(f"{code!r} is not the number of an ONNX type")
     return as_dtype(helper.tensor_dtype_to_np_dtype(code))
 

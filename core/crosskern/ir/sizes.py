@@ -187,18 +187,25 @@ class Symbolic:
     def __repr__(self) -> str:
         return (self.scope.name_of(self) or "?") if self.scope.guessing else str(self.present)
 
-    # A traced function may treat a size as any other number. These fix it at its present value.
-    def __truediv__(self, other: float) -> float:
-        return int(self) / other
+    def __round__(self, digits: int = 0) -> int:
+        return round(int(self), digits)
 
-    def __rtruediv__(self, other: float) -> float:
-        return other / int(self)
+    def __format__(self, specification: str) -> str:
+        return format(int(self), specification) if specification else repr(self)
 
-    def __pow__(self, other: float) -> Any:
-        return int(self) ** other
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
+        return np.array(int(self), dtype)
 
-    def __rpow__(self, other: float) -> Any:
-        return other ** int(self)
+
+def _fix_for(name: str, function: Callable[..., Any]) -> None:
+    setattr(Symbolic, f"__{name}__", lambda size, *others: function(int(size), *others))
+    setattr(Symbolic, f"__r{name}__", lambda size, other: function(other, int(size)))
+
+
+# A traced function may treat a size as any other number. These fix it at its present value.
+for _function in "truediv", "pow", "lshift", "rshift", "and", "or", "xor":
+    _fix_for(_function, getattr(operator, f"__{_function}__"))
+_fix_for("divmod", divmod)
 
 
 def _terms(size: object) -> Terms | None:

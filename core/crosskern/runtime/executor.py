@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from ..ir.backend import Backend
+from ..ir.errors import DeviceError
 from ..ir.spec import Spec
 from .plan import Binding, Plan, Trace
 from .values import Value
@@ -29,6 +30,12 @@ class Executor:
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     def run(self, values: Sequence[Value]) -> dict[str, Value]:
+        try:
+            return self._binding(values)(values)
+        except MemoryError as error:
+            raise DeviceError(f"{self.backend.name}: the host is out of memory: {error}") from None
+
+    def _binding(self, values: Sequence[Value]) -> Binding:
         key = tuple((value.shape, value.dtype) for value in values)
         binding = self._bindings.get(key)
         if binding is None or not binding.plan.suits_pinned(values):
@@ -36,7 +43,7 @@ class Executor:
                 binding = self._bindings[key] = self._bind(values)
                 if len(self._bindings) > MOST_SHAPES:
                     del self._bindings[next(iter(self._bindings))]
-        return binding(values)
+        return binding
 
     def _bind(self, values: Sequence[Value]) -> Binding:
         for plan in self.plans:

@@ -5,7 +5,9 @@
 # block functions
 # for kind, term in folds
 {{ wgsl.function(term, "term%d" % loop.index0) }}
-var<workgroup> shares{{ loop.index0 }}: array<{{ wgsl.wgsl_type(term[-1].dtype) }}, {{ THREADS }}>;
+{# NVIDIA's driver loses updates to an array of bool in workgroup memory. #}
+alias Share{{ loop.index0 }} = {{ wgsl.wgsl_type(term[-1].dtype) | replace("bool", "u32") }};
+var<workgroup> shares{{ loop.index0 }}: array<Share{{ loop.index0 }}, {{ THREADS }}>;
 # endfor
 {{ wgsl.function(result, "result") }}
 # endblock
@@ -35,15 +37,18 @@ var<workgroup> shares{{ loop.index0 }}: array<{{ wgsl.wgsl_type(term[-1].dtype) 
         total{{ n }} = {{ wgsl.operation(op, dtype, "total%d" % n, "run") }};
     }
     # if team > 1
-    shares{{ n }}[local] = total{{ n }};
+    # set T = wgsl.wgsl_type(dtype)
+    shares{{ n }}[local] = Share{{ n }}(total{{ n }});
     workgroupBarrier();
     for (var half = {{ team // 2 }}u; half > 0u; half /= 2u) {
         if member < half {
-            shares{{ n }}[local] = {{ wgsl.operation(op, dtype, "shares%d[local]" % n, "shares%d[local + half * %du]" % (n, apart)) }};
+            let other = {{ T }}(shares{{ n }}[local + half * {{ apart }}u]);
+            total{{ n }} = {{ wgsl.operation(op, dtype, "total%d" % n, "other") }};
+            shares{{ n }}[local] = Share{{ n }}(total{{ n }});
         }
         workgroupBarrier();
     }
-    total{{ n }} = shares{{ n }}[local - member * {{ apart }}u];
+    total{{ n }} = {{ T }}(shares{{ n }}[local - member * {{ apart }}u]);
     # endif
     # endfor
 

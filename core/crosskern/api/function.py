@@ -1,0 +1,118 @@
+"""A Python function as the source of a `Model`."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..definitions.builder import spec_of
+from ..ir.backend import Backend
+from ..ir.dtypes import Array, DType
+from ..ir.errors import InvalidArgument
+from ..ir.sizes import present
+from ..ir.spec import Spec
+from ..ir.views import View
+from ..runtime.values import Value, as_array
+from .tracing import Recording, Tracer, active
+
+
+class Function:
+    """The first call is traced at its exact shapes. A dimension is free once a call has changed it.
+
+    The function runs again only for other types, or if it looks at shapes. Otherwise its calls are replayed.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        if not callable(function):
+            raise InvalidArgument(f"function is {function!r}; expected a function of crosskern.ops calls")
+        parameters = inspect.signature(function).parameters.values()
+        if any(p.kind == p.VAR_POSITIONAL for p in parameters):
+            raise InvalidArgument("function takes *arguments; expected a named parameter for each input")
+        required = [p for p in parameters if p.default is p.empty and p.kind != p.VAR_KEYWORD]
+        self._function = function
+        self._by_keyword = [p.name for p in required if p.kind == p.KEYWORD_ONLY]
+        self._seen: list[list[tuple[int, ...]]] = []  # the input shapes of each trace
+        self._recordings: dict[tuple[DType, ...], Recording] = {}
+        self._arrays: list[tuple[Any, Array]] = []  # those that the first trace used, each with its copy
+        self.inputs: dict[str, Spec | None] = {p.name: None for p in required}
+        self.outputs: dict[str, Spec | None] = {}
+
+    def choose(self, candidates: Sequence[Backend]) -> Sequence[Backend]:
+        return candidates
+
+    def admit(self, values: Sequence[Value]) -> Sequence[Value]:
+        return values
+
+    def generalise(self, values: Sequence[Value]) -> list[Spec]:
+        shapes = [value.shape for value in values]
+        self._seen = [seen for seen in self._seen if list(map(len, seen)) == list(map(len, shapes))]
+        names: dict[tuple[int, ...], str] = {}
+
+        def dimension(name: str, number: int, axis: int) -> int | str:
+            # Dimensions that have always been equal share a name.
+            history = tuple(seen[number][axis] for seen in (*self._seen, shapes))
+            return history[0] if len(set(history)) == 1 else names.setdefault(history, f"{name}_{axis}")
+
+        return [
+            Spec([dimension(name, number, axis) for axis in range(len(value.shape))], value.dtype)
+            for number, (name, value) in enumerate(zip(self.inputs, values, strict=True))
+        ]
+
+    def trace(self, backend: Backend, views: Sequence[View]) -> dict[str, View]:
+        recording = self._recordings.get(tuple(view.dtype for view in views))
+        results = recording.replay(views) if recording else self._record(backend, views)
+        self._seen.append([tuple(map(present, view.shape)) for view in views])
+        self.inputs = dict(zip(self.inputs, map(spec_of, views), strict=True))
+        self.outputs = {name: spec_of(view) for name, view in results.items()}
+        return results
+
+    def _record(self, backend: Backend, views: Sequence[View]) -> dict[str, View]:
+        known = {_address(array): (array, copy) for array, copy in self._arrays}
+        # What the user has changed since keeps its old contents. What the function changes itself does not.
+        changed = {address for address, kept in known.items() if not _unchanged(*kept)}
+
+        def snapshot(name: str, array: Any) -> Array:
+            address = _address(array)
+            if address in changed or (address in known and _unchanged(*known[address])):
+                return known[address][1]
+            copy = as_array(name, array).copy()
+            if address in known or not self.outputs:
+                known[address] = array, copy  # holding the array keeps its address its own
+            return copy
+
+        tracer = Tracer(backend, views, snapshot)
+        arguments = dict(zip(self.inputs, tracer.tensors(0), strict=True))
+        keywords = {name: arguments.pop(name) for name in self._by_keyword}
+        token = active.set(tracer)
+        try:
+            returned = _named(self._function(*arguments.values(), **keywords))
+        finally:
+            active.reset(token)
+        tracer.recording.results = {n: tracer.recorded(f"the result {n!r}", v) for n, v in returned.items()}
+        self._arrays = [kept for address, kept in known.items() if address in changed or _unchanged(*kept)]
+        if not tracer.saw_shapes:
+            self._recordings[tuple(view.dtype for view in views)] = tracer.recording
+        return tracer.recording.outputs(tracer.views)
+
+
+def _address(array: Any) -> tuple[Any, ...]:
+    if isinstance(array, np.ndarray):
+        return array.ctypes.data, array.shape, array.strides, array.dtype
+    return (id(array),)
+
+
+def _unchanged(array: Any, copy: Array) -> bool:
+    return as_array("a constant", array).tobytes() == copy.tobytes()
+
+
+def _named(returned: Any) -> dict[str, Any]:
+    if returned is None or (isinstance(returned, Mapping | tuple | list) and not returned):
+        raise InvalidArgument(
+            f"compile: the function returned {returned!r}; expected a tensor, a tuple or a dict"
+        )
+    if isinstance(returned, Mapping):
+        return dict(returned)
+    if isinstance(returned, tuple | list):
+        return {f"output_{number}": value for number, value in enumerate(returned)}
+    return {"output": returned}

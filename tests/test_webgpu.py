@@ -1,0 +1,86 @@
+"""What is particular to the webgpu backend: its tiles, its limits, and how it uses the device."""
+
+from unittest import mock
+
+import numpy as np
+import pytest
+import wgpu
+
+import crosskern as ck
+from bench import networks
+from crosskern.runtime import selection
+from crosskern_webgpu import products
+
+random = np.random.default_rng(0)
+
+
+def integers(*shape):
+    """Their products and sums are exact, so any difference is a fault."""
+    return random.integers(-3, 4, shape).astype("float32")
+
+
+@pytest.mark.parametrize("number", range(len(products.TILES)))
+def test_every_tile_is_right_within_baseline_limits(number, baseline, monkeypatch):
+    monkeypatch.setattr(products, "_choose_tile", lambda *sizes: number)
+
+    def both(x, w, a, b):
+        return ck.ops.relu(ck.ops.conv(x, w, pads=1, strides=(1, 2), group=2)), ck.ops.matmul(a, b) + 1
+
+    inputs = integers(2, 24, 9, 15), integers(264, 12, 3, 3), integers(2, 131, 133), integers(2, 133, 135)
+    expected = ck.compile(both, backend="reference")(*inputs)
+    for actual, wanted in zip(ck.compile(both, backend=baseline)(*inputs), expected, strict=True):
+        np.testing.assert_array_equal(actual, wanted)
+
+
+def test_more_workgroups_than_one_dimension_holds():
+    x = (np.arange(65535 * 256 + 1001) % 101).astype("int8")
+    np.testing.assert_array_equal(ck.ops.neg(x, backend="webgpu"), -x)
+
+
+def test_a_long_sum_is_right():
+    assert ck.ops.reduce_sum(np.ones(3_000_001, "float32"), backend="webgpu") == 3_000_001
+
+
+def test_a_tensor_past_the_binding_limit_is_refused_by_name(baseline):
+    with pytest.raises(ck.Unsupported, match=r"expand: .* limit of 134,217,728"):
+        ck.ops.expand(np.ones(1, "float32"), [2**25 + 1], backend=baseline)
+
+
+def test_a_loop_that_the_driver_would_cut_short_is_refused(monkeypatch):
+    monkeypatch.setattr(selection.named("webgpu").gpu, "most_rounds", 65535)
+    with pytest.raises(ck.Unsupported, match=r"max_pool: .*65,535 rounds"):
+        ck.ops.max_pool(np.ones((1, 1, 70000), "float32"), kernel_shape=70000, backend="webgpu")
+
+
+def test_a_steady_run_is_one_submit_and_allocates_nothing():
+    model, feeds = ck.load(networks.squeezenet(side=35), backend="webgpu"), {"input": integers(1, 3, 35, 35)}
+    for _ in range(3):
+        model.run(feeds)
+    device = selection.named("webgpu").gpu.device
+    with (
+        mock.patch.object(device.queue, "submit", wraps=device.queue.submit) as submit,
+        mock.patch.object(device, "create_buffer", wraps=device.create_buffer) as create_buffer,
+    ):
+        model.run(feeds)
+    assert (submit.call_count, create_buffer.call_count) == (1, 0)
+
+
+def test_after_two_shapes_a_new_one_compiles_nothing():
+    w = integers(64, 256)
+    model = ck.compile(lambda x: ck.ops.matmul(x, w), backend="webgpu")
+    for rows in 2, 3, 4:  # the first is traced at its exact shape
+        model(integers(rows, 64))
+    gpu = selection.named("webgpu").gpu
+    compiled = gpu.pipeline.cache_info().misses
+    for rows in 1, 100, 9000:
+        x = integers(rows, 64)
+        np.testing.assert_array_equal(model(x), x @ w)
+    assert gpu.pipeline.cache_info().misses == compiled
+
+
+def test_without_a_driver_it_says_what_to_install(monkeypatch):
+    monkeypatch.setattr(selection, "found", {})
+    monkeypatch.setattr(wgpu.gpu, "enumerate_adapters_sync", list)
+    with pytest.raises(ck.BackendUnavailable, match="mesa-vulkan-drivers"):
+        ck.tensor([1], backend="webgpu")
+    assert ck.tensor([1]).backend == "cpu"

@@ -1,5 +1,8 @@
 """The benchmark's command line."""
 
+import gc
+import time
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -7,19 +10,37 @@ import typer
 from rich.console import Console
 
 import crosskern as ck
-from bench import machine
-from bench.cases import model_cases, operator_cases
-from bench.compare import PEERS, compare
-from bench.lengths import first_run_costs
-from bench.outcomes import Untimed
-from bench.report import NEW_LENGTHS, Report, show
+from bench import machine, report, resident
+from bench.jobs import Job, cpu_jobs, matches, webgpu_jobs
+from bench.results import Results
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
 
+class Backend(StrEnum):
+    webgpu = "webgpu"
+    cpu = "cpu"
+
+
+@app.command()
 def main(
     only: Annotated[
-        list[str] | None, typer.Option(help="Run the cases whose name contains this; may be repeated.")
+        list[str] | None,
+        typer.Option(
+            help="Run the cases whose name contains this; may be repeated. A name begins with a backend and "
+            "a section: models, bandwidth, matmul, cold start, memory, new lengths or eager. "
+            "On webgpu, eager calls on host arrays run only when they are asked for."
+        ),
     ] = None,
-    batch: Annotated[int, typer.Option(min=1, help="The models' batch size.")] = 1,
+    skip: Annotated[
+        list[str] | None,
+        typer.Option(help="Leave out the engines whose name contains this, such as ORT; may be repeated."),
+    ] = None,
+    backend: Annotated[list[Backend] | None, typer.Option(help="Time only this; may be repeated.")] = None,
+    batch: Annotated[
+        list[int] | None,
+        typer.Option(min=1, show_default="1, and 32 on a GPU", help="The models' batch; may be repeated."),
+    ] = None,
     threads: Annotated[
         int | None, typer.Option(min=1, show_default="all cores", help="CPU threads for the models.")
     ] = None,
@@ -27,55 +48,84 @@ def main(
         bool, typer.Option("--software", help="Time a WebGPU adapter even if the CPU emulates it.")
     ] = False,
     json: Annotated[Path | None, typer.Option(dir_okay=False, help="Also write the results here.")] = None,
+    chart: Annotated[Path | None, typer.Option(dir_okay=False, help="Also draw them here, as SVG.")] = None,
+    from_json: Annotated[
+        Path | None, typer.Option(exists=True, dir_okay=False, help="Show these results; time nothing.")
+    ] = None,
 ) -> None:
-    """Time crosskern's backends against each other and ONNX Runtime. Exits with 1 if crosskern is wrong."""
-    cores = machine.cores()
-    threads = threads or cores
-    # An eager call takes no thread count and uses every core, so its peer does too.
-    operators, models = operator_cases(cores), model_cases(batch, threads)
-    chosen = _choose([*operators, *models, NEW_LENGTHS], only)
-    if json and not json.parent.is_dir():
-        raise typer.BadParameter(f"there is no folder {json.parent}", param_hint="--json")
+    """Time crosskern against ONNX Runtime and PyTorch. Exits with 1 if crosskern is wrong or fails."""
+    for path in json, chart:
+        if path and not path.parent.is_dir():
+            raise typer.BadParameter(f"there is no folder {path.parent}")
 
-    left_out = _backends_left_out(software)
-    report = Report(machine.describe(), batch, operator_threads=cores, model_threads=threads)
-    progress = Console(stderr=True, highlight=False, style="dim")
-    for number, name in enumerate(chosen, start=1):
-        progress.print(f"{number}/{len(chosen)} {name}")  # not a spinner, whose thread would be timed too
-        if name in operators:
-            report.operators[name] = compare(operators[name](), left_out)
-        elif name in models:
-            report.models[name] = compare(models[name](), left_out)
-        else:
-            report.new_lengths = first_run_costs(batch, threads, left_out)
+    if from_json:
+        results = Results.from_json(from_json.read_text())
+    else:
+        threads = threads or machine.cores()
+        results = Results(machine.describe() | {"threads for models": str(threads)})
+        jobs = _jobs(backend or list(Backend), batch, threads, software, only or [], results.setting)
+        _run(_choose(jobs, only), skip or [], results, json)
 
     console = Console()
     if not console.is_terminal:
-        console.width = 100  # a log would get 80, which cuts the widest table
-    show(report, console)
+        console.width = 130  # a log would get 80, which cuts the widest table
+    report.show(results, console)
     if json:
-        json.write_text(report.to_json())
-    if any(engine in PEERS and outcome.status == "wrong" for _, engine, outcome in report.untimed()):
+        json.write_text(results.to_json())
+    if chart:
+        from bench.chart import draw  # nothing else needs matplotlib
+
+        draw(results, chart)
+    if any(engine.startswith(tuple(Backend)) for _, engine, _ in results.untimed()):
         raise typer.Exit(1)
 
 
-def _choose(names: list[str], only: list[str] | None) -> list[str]:
-    chosen = [name for name in names if not only or any(part.lower() in name.lower() for part in only)]
-    if not chosen:
-        raise typer.BadParameter(f"no case matches; the cases are: {'; '.join(names)}", param_hint="--only")
+def _jobs(
+    backends: list[Backend],
+    batches: list[int] | None,
+    threads: int,
+    time_software: bool,
+    only: list[str],
+    setting: dict[str, str],
+) -> list[Job]:
+    """Those of the backends that are here. `setting` is told of the others."""
+    jobs: list[Job] = []
+    found = {info.name: info for info in ck.backends()}
+    for name in dict.fromkeys(backends):
+        info = found[name]
+        if not info.available:
+            setting[f"{name} is absent"] = info.reason or "unavailable"
+        elif info.software and not time_software:
+            setting[f"{name} is absent"] = "its adapter is a CPU emulating a GPU; --software times it anyway"
+        elif name == Backend.cpu:
+            jobs += cpu_jobs(batches or [1], threads)
+        else:
+            setting["tensors for bandwidth"] = "x".join(map(str, resident.fitting_images()))
+            eager = any("eager" in part.lower() for part in only)
+            jobs += webgpu_jobs(batches or ([1] if info.software else [1, 32]), threads, eager=eager)
+    return jobs
+
+
+def _choose(jobs: list[Job], only: list[str] | None) -> list[Job]:
+    chosen = [job for job in jobs if not only or matches(job.name, only)]
+    if jobs and not chosen:
+        names = "; ".join(job.name for job in jobs)
+        raise typer.BadParameter(f"no case matches; on this machine they are: {names}", param_hint="--only")
     return chosen
 
 
-def _backends_left_out(time_software: bool) -> dict[str, Untimed]:
-    left_out = {}
-    for backend in ck.backends():
-        if not backend.available:
-            left_out[backend.name] = Untimed("absent", backend.reason or "unavailable")
-        elif backend.software and not time_software:
-            reason = f"{backend.device} is a CPU emulating a GPU; --software times it anyway"
-            left_out[backend.name] = Untimed("absent", reason)
-    return left_out
+def _run(jobs: list[Job], skipped: list[str], results: Results, json: Path | None) -> None:
+    # Lines, not a spinner, whose thread would be timed too.
+    progress = Console(stderr=True, highlight=False, markup=False, soft_wrap=True, style="dim")
+    start = time.perf_counter()
+    for number, job in enumerate(jobs, start=1):
+        progress.print(f"{number}/{len(jobs)} at {time.perf_counter() - start:.0f} s, {job.name}", end=": ")
+        row = results.sections.setdefault(job.section, {})[job.case] = job.run(skipped)
+        progress.print(report.one_line(row))
+        if json:
+            json.write_text(results.to_json())  # after each case, as a driver can abort the process
+        gc.collect()  # frees this case's device memory now, and not in the next one's turns
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    app()

@@ -21,3 +21,12 @@ def relative_error(actual: Array, expected: Array) -> float:
     # np.linalg.norm would wake the BLAS threads, which then spin beside whatever is timed next.
     exact = expected.astype(np.float64)
     return math.sqrt(np.square(actual - exact).sum() / np.square(exact).sum())
+
+
+def cosine_error(actual: Array, expected: Array) -> float:
+    """One minus the cosine, for the worst sample of the batch. The types may differ."""
+    if actual.shape != expected.shape or not np.isfinite(actual).all():
+        return math.inf
+    a, b = (array.astype(np.float64).reshape(len(array), -1) for array in (actual, expected))
+    lengths = np.sqrt(np.square(a).sum(axis=1) * np.square(b).sum(axis=1))
+    return float(1 - ((a * b).sum(axis=1) / lengths).min()) if lengths.all() else math.inf

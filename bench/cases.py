@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -66,24 +66,23 @@ def operator_cases(threads: int) -> Cases:
 def model_cases(batch: int, threads: int) -> Cases:
     def vision(network: Callable[[], onnx.ModelProto]) -> Case:
         return _model_case(
-            network(), lambda seed: networks.image_feeds(batch, seed=seed), {"batch": batch}, threads
+            _built(network), lambda seed: networks.image_feeds(batch, seed=seed), {"batch": batch}, threads
         )
 
     def text() -> Case:
         sizes = dict(zip(FREE_DIMENSIONS, (batch, TOKENS), strict=True))
         return _model_case(
-            networks.seeded_minilm(),
+            _built(networks.seeded_minilm),
             lambda seed: networks.token_feeds(batch, TOKENS, seed=seed),
             sizes,
             threads,
         )
 
     return {
-        "ResNet-18": lambda: vision(networks.resnet18),
         "ResNet-50": lambda: vision(networks.resnet50),
         "MobileNetV2": lambda: vision(networks.mobilenet_v2),
         "SqueezeNet 1.1": lambda: vision(networks.squeezenet),
-        f"MiniLM, {TOKENS} tokens": text,
+        f"MiniLM ({TOKENS} tokens)": text,
     }
 
 
@@ -91,6 +90,11 @@ def load(model: onnx.ModelProto, backend: str, *, threads: int) -> Runner:
     loaded = ck.load(model, backend=backend, threads=threads)
     output = model.graph.output[0].name
     return lambda feeds: np.asarray(loaded.run(feeds)[output])
+
+
+@lru_cache(maxsize=1)  # a network's batch sizes follow each other
+def _built(network: Callable[[], onnx.ModelProto]) -> onnx.ModelProto:
+    return network()
 
 
 def _model_case(
@@ -117,10 +121,10 @@ def _operator_case(
     def on_backend(backend: str) -> Runner:
         return lambda feeds: function(*feeds.values(), *constants, backend=backend, **attributes)
 
-    return Case(_operator_model(op_type, inputs, constants, **attributes), feeds, on_backend, threads)
+    return Case(operator_model(op_type, inputs, constants, **attributes), feeds, on_backend, threads)
 
 
-def _operator_model(
+def operator_model(
     op_type: str,
     inputs: Mapping[str, tuple[int, ...]],
     constants: Sequence[Array],

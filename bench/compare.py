@@ -2,62 +2,47 @@
 
 import statistics
 from collections.abc import Callable, Mapping
-from functools import partial
+from dataclasses import dataclass
 
-from bench import peers
-from bench.arrays import TOLERANCE, Runner, relative_error
-from bench.cases import Case
-from bench.outcomes import Timing, Untimed
-from bench.timing import time_in_turns
-
-PEERS = {"cpu": ("ORT CPU",), "webgpu": ("ORT WebGPU", "ORT captured")}  # by the backend that they rival
-
-# An engine that records its first runs and replays them could answer one repeated input from memory.
-CHECKED_INPUTS = 3
-
-Comparison = dict[str, Timing | Untimed]  # by engine
+from bench.arrays import TOLERANCE
+from bench.outcomes import Row, Timing, Untimed
+from bench.timing import Call, Pace, time_in_turns
 
 
-def compare(case: Case, left_out: Mapping[str, Untimed]) -> Comparison:
-    inputs = [case.feeds(seed) for seed in range(CHECKED_INPUTS)]
-    referee = peers.cpu(case.model, threads=case.threads, sizes=case.sizes)
-    expected = [referee(feeds) for feeds in inputs]
-    engines: dict[str, Callable[[], Runner]] = {
-        "cpu": lambda: case.on_backend("cpu"),
-        "ORT CPU": lambda: referee,
-        "webgpu": lambda: case.on_backend("webgpu"),
-        "ORT WebGPU": lambda: peers.webgpu(case.model, case.sizes),
-        "ORT captured": lambda: peers.webgpu_captured(case.model, case.sizes, inputs[0], expected[0]),
-    }
+@dataclass(frozen=True)
+class Entry:
+    """An engine that is ready to be timed, and how far off its answer was."""
 
-    outcomes: Comparison = dict(left_out)
-    calls, errors = {}, {}
-    for name in [name for name in engines if name not in left_out]:
+    error: float
+    call: Call
+    repeats: int = 1  # how many times a call does the work
+    work: int | None = None
+
+
+Engines = Mapping[str, Callable[[], Entry]]
+
+
+def compare(engines: Engines, pace: Pace) -> Row:
+    row: Row = {}
+    entries = {}
+    for name, prepare in engines.items():
         try:
-            run = engines[name]()
-            errors[name] = max(map(relative_error, map(run, inputs), expected))
+            entry = prepare()
         except Exception as error:  # the peers' errors have no narrower base class
-            outcomes[name] = Untimed.failed(error)
+            row[name] = Untimed.failed(error)
             continue
-        if errors[name] <= TOLERANCE:
-            calls[name] = partial(run, inputs[0])
+        if entry.error <= TOLERANCE:
+            entries[name] = entry
         else:
-            outcomes[name] = Untimed.wrong(errors[name])
+            row[name] = Untimed.wrong(entry.error)
 
-    for name, result in time_in_turns(calls).items():
-        outcomes[name] = (
-            Untimed.failed(result) if isinstance(result, Exception) else _timing(result, errors[name])
+    for name, result in time_in_turns({name: entry.call for name, entry in entries.items()}, pace).items():
+        row[name] = (
+            Untimed.failed(result) if isinstance(result, Exception) else _timing(result, entries[name])
         )
-    return {name: outcomes[name] for name in engines}
+    return {name: row[name] for name in engines}
 
 
-def speed_ratio(comparison: Comparison, engine: str, rivals: tuple[str, ...]) -> float | None:
-    """How many times as fast as the fastest of its rivals the engine is, if both sides were timed."""
-    times = {name: outcome.median_ms for name, outcome in comparison.items() if isinstance(outcome, Timing)}
-    rival_times = [times[rival] for rival in rivals if rival in times]
-    return min(rival_times) / times[engine] if rival_times and engine in times else None
-
-
-def _timing(samples: list[float], error: float) -> Timing:
+def _timing(samples: list[float], entry: Entry) -> Timing:
     lower, median, upper = statistics.quantiles(samples, n=4)
-    return Timing(median, (upper - lower) / median, len(samples), error)
+    return Timing(median / entry.repeats, (upper - lower) / median, len(samples), entry.error, entry.work)

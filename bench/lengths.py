@@ -2,41 +2,27 @@
 
 import statistics
 import time
-from collections.abc import Mapping
 from functools import partial
 
 from bench import networks, peers
-from bench.arrays import TOLERANCE, Array, Feeds, Runner, relative_error
+from bench.arrays import TOLERANCE, relative_error
 from bench.cases import load
-from bench.compare import PEERS
-from bench.outcomes import FirstRunCost, Untimed
+from bench.outcomes import Figures, Outcome, Untimed
 from bench.timing import milliseconds, wait_until_idle
 
 SEEN = (16, 64, 128)
 UNSEEN = (37, 9, 100, 23, 150, 50, 77, 201, 113, 256)  # between, below and above those seen
 REPEATS = 5
 
-FirstRunCosts = dict[str, FirstRunCost | Untimed]  # by backend
 
-
-def first_run_costs(batch: int, threads: int, left_out: Mapping[str, Untimed]) -> FirstRunCosts:
+def first_run_cost(backend: str, threads: int) -> Outcome:
+    """How much longer the first run at a new length takes than a repeat."""
     model = networks.seeded_minilm()
-    inputs = {length: networks.token_feeds(batch, length) for length in SEEN + UNSEEN}
+    inputs = {length: networks.token_feeds(1, length) for length in SEEN + UNSEEN}
     referee = peers.cpu(model, threads=threads)
     expected = {length: referee(inputs[length]) for length in UNSEEN}
 
-    costs: FirstRunCosts = {}
-    for backend in PEERS:
-        try:
-            costs[backend] = left_out.get(backend) or _cost(
-                load(model, backend, threads=threads), inputs, expected
-            )
-        except Exception as error:
-            costs[backend] = Untimed.failed(error)
-    return costs
-
-
-def _cost(run: Runner, inputs: Mapping[int, Feeds], expected: Mapping[int, Array]) -> FirstRunCost | Untimed:
+    run = load(model, backend, threads=threads)
     wait_until_idle()
     for length in SEEN:
         run(inputs[length])
@@ -53,4 +39,6 @@ def _cost(run: Runner, inputs: Mapping[int, Feeds], expected: Mapping[int, Array
     error = max(relative_error(outputs[length], expected[length]) for length in UNSEEN)
     if error > TOLERANCE:
         return Untimed.wrong(error)
-    return FirstRunCost(statistics.median(extra.values()), max(extra.values()), extra)
+    return Figures(
+        {"median ms over a repeat": statistics.median(extra.values()), "worst ms": max(extra.values())}
+    )

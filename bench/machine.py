@@ -6,15 +6,23 @@ import re
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 import crosskern as ck
+from crosskern.runtime import selection
 
-PACKAGES = ("crosskern", "numpy", "numba", "wgpu", "onnx", "onnxruntime", "onnxruntime-ep-webgpu")
+PACKAGES = ("crosskern", "numpy", "numba", "wgpu", "onnx", "onnxruntime", "onnxruntime-ep-webgpu", "torch")
 
 
 def cores() -> int:
     """Those that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def gpu() -> Any:
+    """The webgpu backend's adapter and device, which are internal to crosskern."""
+    backend: Any = selection.named("webgpu")
+    return backend.gpu
 
 
 def describe() -> dict[str, str]:

@@ -6,32 +6,42 @@ from typing import Literal, Self
 from bench.arrays import TOLERANCE
 
 
+class Absent(Exception):
+    """This machine lacks what an engine needs."""
+
+
 @dataclass(frozen=True)
 class Timing:
     median_ms: float
     spread: float  # the interquartile range over the median
-    calls: int
-    relative_error: float
+    samples: int
+    error: float
+    work: int | None = None  # the bytes that a call must move, or its floating-point operations
 
 
 @dataclass(frozen=True)
-class FirstRunCost:
-    """How much longer the first run at a new length takes than a repeat."""
+class Figures:
+    """What was measured, where that is not the time of a repeated call."""
 
-    median_ms: float
-    worst_ms: float
-    by_length_ms: dict[int, float]
+    figures: dict[str, float]
 
 
 @dataclass(frozen=True)
 class Untimed:
-    status: Literal["absent", "wrong"]
+    status: Literal["absent", "failed", "wrong"]
     reason: str
 
     @classmethod
     def failed(cls, error: Exception) -> Self:
-        return cls("absent", " ".join(str(error).split()) or type(error).__name__)
+        reason = " ".join(str(error).split())
+        if isinstance(error, Absent):
+            return cls("absent", reason)
+        return cls("failed", f"{type(error).__name__}: {reason}")
 
     @classmethod
-    def wrong(cls, relative_error: float) -> Self:
-        return cls("wrong", f"relative L2 error {relative_error:.1e}, above {TOLERANCE:.0e}")
+    def wrong(cls, error: float) -> Self:
+        return cls("wrong", f"its error is {error:.1e}, above {TOLERANCE:.0e}")
+
+
+Outcome = Timing | Figures | Untimed
+Row = dict[str, Outcome]  # one case, by engine

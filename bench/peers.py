@@ -7,13 +7,18 @@ from typing import Any
 
 import numpy as np
 import onnx
+import onnx.version_converter
 import onnxruntime
 
 from bench.arrays import Array, Feeds, Runner
+from bench.outcomes import Absent
 
 Source = onnx.ModelProto | Path
 
+# Without int64 a text model's mask would need the CPU fallback, which is forbidden.
+WEBGPU_DEFAULT_SETTING = {"enableInt64": "1"}
 WEBGPU_BEST_SETTING = {"enableGraphCapture": "1", "enableInt64": "1", "validationMode": "disabled"}
+FUSING_OPSET = 20  # the first with both LayerNormalization and Gelu
 
 
 def cpu(source: Source, *, threads: int = 1, sizes: Mapping[str, int] | None = None) -> Runner:
@@ -25,7 +30,7 @@ def cpu(source: Source, *, threads: int = 1, sizes: Mapping[str, int] | None = N
 
 def webgpu(source: Source, sizes: Mapping[str, int]) -> Runner:
     """The WebGPU provider at its default setting."""
-    return _plain_runner(_session(source, _webgpu_options(sizes, {})))
+    return _plain_runner(_session(source, _webgpu_options(sizes, WEBGPU_DEFAULT_SETTING)))
 
 
 def webgpu_captured(source: Source, sizes: Mapping[str, int], feeds: Feeds, output: Array) -> Runner:
@@ -52,12 +57,17 @@ def webgpu_captured(source: Source, sizes: Mapping[str, int], feeds: Feeds, outp
     return run
 
 
+def upgraded(model: onnx.ModelProto) -> onnx.ModelProto:
+    """The same nodes, at an opset where it fuses a spelled-out layer norm or GELU whatever the provider."""
+    return onnx.version_converter.convert_version(model, FUSING_OPSET)
+
+
 @functools.cache
 def _webgpu_devices() -> list[Any]:
     try:
         import onnxruntime_ep_webgpu as plugin
     except ImportError:
-        raise RuntimeError("its plug-in is not installed: pip install onnxruntime-ep-webgpu") from None
+        raise Absent("its plug-in is not installed: pip install onnxruntime-ep-webgpu") from None
     onnxruntime.register_execution_provider_library("webgpu", plugin.get_library_path())
     return [device for device in onnxruntime.get_ep_devices() if device.ep_name == plugin.get_ep_name()]
 
@@ -65,7 +75,7 @@ def _webgpu_devices() -> list[Any]:
 def _webgpu_options(sizes: Mapping[str, int], setting: dict[str, str]) -> Any:
     devices = _webgpu_devices()
     if not devices:
-        raise RuntimeError("its plug-in finds no GPU")
+        raise Absent("its plug-in finds no GPU")
     options = _options(sizes)
     options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
     options.add_provider_for_devices(devices[:1], setting)  # it takes one, and picks the GPU by itself

@@ -1,133 +1,109 @@
-"""The results, as tables for people and as JSON for programs."""
+"""The results, as tables."""
 
-import json
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, field
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from bench.compare import PEERS, Comparison, speed_ratio
-from bench.lengths import SEEN, UNSEEN, FirstRunCosts
-from bench.outcomes import FirstRunCost, Timing, Untimed
+from bench.measures import UNITS_OF_WORK, Measure, speed, summary
+from bench.outcomes import Figures, Outcome, Row, Timing, Untimed
+from bench.results import Results
 
-NEW_LENGTHS = "MiniLM, new lengths"
 LEGEND = (
-    "Times are median milliseconds, host to host, ± half the interquartile range. Above 1x, crosskern is "
-    "the faster. ORT is ONNX Runtime; captured is its WebGPU provider with graph capture and I/O binding. "
-    "All weights are seeded."
+    "Figures are medians ± half the interquartile range. A ratio is the first engine's speed over that of "
+    "the fastest of the others. ORT is ONNX Runtime; captured is its WebGPU provider with graph capture and "
+    "I/O binding, and fused is that with the model at an opset where it fuses layer norm and GELU. PyTorch "
+    "has TF32 off, and runs models as CUDA graphs. All weights are seeded."
 )
+MOST_CASES_NAMED = 4
 
 
-@dataclass
-class Report:
-    machine: dict[str, str]
-    batch: int
-    operator_threads: int
-    model_threads: int
-    operators: dict[str, Comparison] = field(default_factory=dict)
-    models: dict[str, Comparison] = field(default_factory=dict)
-    new_lengths: FirstRunCosts = field(default_factory=dict)
-
-    def untimed(self) -> Iterator[tuple[str, str, Untimed]]:
-        """Each case and engine that has no time, with the reason."""
-        rows: dict[str, Mapping[str, object]] = {
-            **self.operators,
-            **self.models,
-            NEW_LENGTHS: self.new_lengths,
+def show(results: Results, console: Console) -> None:
+    console.print(_setting_table(results.setting), "")
+    for measure, ratios in results.measured():
+        console.print(_measure_table(measure, results.sections[measure.section], ratios))
+    for section, rows in results.sections.items():
+        figures = {
+            case: o.figures for case, row in rows.items() for o in row.values() if isinstance(o, Figures)
         }
-        for case, outcomes in rows.items():
-            for engine, outcome in outcomes.items():
-                if isinstance(outcome, Untimed):
-                    yield case, engine, outcome
-
-    def to_json(self) -> str:
-        speed_over_best_peer = {
-            case: {backend: speed_ratio(comparison, backend, peers) for backend, peers in PEERS.items()}
-            for case, comparison in (self.operators | self.models).items()
-        }
-        return json.dumps(asdict(self) | {"speed_over_best_peer": speed_over_best_peer}, indent=2) + "\n"
-
-
-def show(report: Report, console: Console) -> None:
-    console.print(_machine_table(report.machine), "")
-    sections = {
-        f"Operators (threads: {report.operator_threads})": report.operators,
-        f"Models (batch: {report.batch}, threads: {report.model_threads})": report.models,
-    }
-    for title, comparisons in sections.items():
-        for backend, peers in PEERS.items():
-            outcomes = [row[engine] for row in comparisons.values() for engine in (backend, *peers)]
-            if any(isinstance(outcome, Timing) for outcome in outcomes):
-                console.print(_comparison_table(f"{title} on {backend}", comparisons, backend))
-    if report.new_lengths:
-        console.print(_new_lengths_table(report.new_lengths))
+        if figures:
+            console.print(_figures_table(section, figures))
     console.print(LEGEND, style="dim", highlight=False)
-    for note in _notes(report):
+    for note in _notes(results):
         console.print(note)
 
 
-def _machine_table(machine: dict[str, str]) -> Table:
+def one_line(row: Row) -> str:
+    """For the progress log, which is all that is left if a driver aborts the process."""
+    return ", ".join(f"{engine} {_cell(outcome, 'ms').plain}" for engine, outcome in row.items())
+
+
+def _setting_table(setting: dict[str, str]) -> Table:
     table = Table.grid(padding=(0, 2))
-    for name, value in machine.items():
+    for name, value in setting.items():
         table.add_row(Text(name, "bold"), Text(value))
     return table
 
 
-def _comparison_table(title: str, comparisons: dict[str, Comparison], backend: str) -> Table:
-    engines = (backend, *PEERS[backend])
-    rivals = {"vs best ORT": PEERS[backend]}
-    if backend != "cpu":
-        rivals["vs cpu"] = ("cpu",)
-    table = _table(title, "case", *engines, *rivals)
-    for case, comparison in comparisons.items():
-        ratios = [speed_ratio(comparison, backend, names) for names in rivals.values()]
-        table.add_row(
-            case,
-            *(_time(comparison[engine]) for engine in engines),
-            *("-" if ratio is None else f"{ratio:.2f}x" for ratio in ratios),
-        )
+def _measure_table(measure: Measure, rows: Mapping[str, Row], ratios: Mapping[str, float | None]) -> Table:
+    engines = [
+        name for name in (measure.engine, *measure.rivals) if any(name in row for row in rows.values())
+    ]
+    table = _table(f"{measure.title} ({measure.unit})", *engines, "ratio")
+    for case, ratio in ratios.items():
+        cells = (_cell(rows[case][name], measure.unit) if name in rows[case] else "" for name in engines)
+        table.add_row(case, *cells, "-" if ratio is None else f"{ratio:.2f}x")
+    if len(ratios) > 1:
+        table.add_section()
+        known = sum(ratio is not None for ratio in ratios.values())
+        for name, ratio in summary(ratios).items():
+            table.add_row(f"{name} of {known}", *[""] * len(engines), f"{ratio:.2f}x", style="bold")
     return table
 
 
-def _new_lengths_table(costs: FirstRunCosts) -> Table:
-    title = f"MiniLM, first run at {len(UNSEEN)} new lengths after {len(SEEN)} others"
-    table = _table(title, "backend", "median ms over a repeat", "worst ms over a repeat")
-    for backend, cost in costs.items():
-        if isinstance(cost, FirstRunCost):
-            table.add_row(backend, f"{cost.median_ms:+.2f}", f"{cost.worst_ms:+.2f}")
-        else:
-            table.add_row(backend, _time(cost), _time(cost))
+def _figures_table(section: str, figures: Mapping[str, Mapping[str, float]]) -> Table:
+    table = _table(section, *next(iter(figures.values())))
+    for case, values in figures.items():
+        table.add_row(case, *map(_number, values.values()))
     return table
 
 
-def _table(title: str, label: str, *columns: str) -> Table:
-    table = Table(label, title=title, title_justify="left", title_style="bold", box=box.SIMPLE_HEAD)
+def _table(title: str, *columns: str) -> Table:
+    table = Table("case", title=title, title_justify="left", title_style="bold", box=box.SIMPLE_HEAD)
+    table.min_width = len(title)
     for column in columns:
         table.add_column(column, justify="right", no_wrap=True)
     return table
 
 
-def _time(outcome: Timing | Untimed) -> Text:
-    if isinstance(outcome, Untimed):
-        return Text(outcome.status, _style(outcome))
-    decimals = 3 if outcome.median_ms < 1 else 2 if outcome.median_ms < 100 else 0
-    return Text.assemble(f"{outcome.median_ms:.{decimals}f} ", (f"±{outcome.spread / 2:.0%}".rjust(4), "dim"))
+def _cell(outcome: Outcome, unit: str) -> Text:
+    match outcome:
+        case Untimed():
+            return Text(outcome.status, _style(outcome))
+        case Figures():
+            return Text(" / ".join(map(_number, outcome.figures.values())))
+        case Timing():
+            value = outcome.median_ms if unit == "ms" else speed(outcome) / UNITS_OF_WORK[unit]
+            return Text.assemble(f"{_number(value)} ", (f"±{outcome.spread / 2:.0%}".rjust(4), "dim"))
 
 
-def _notes(report: Report) -> Iterator[Text]:
-    """One line for each reason, which names its cases unless it holds for all."""
+def _number(value: float) -> str:
+    decimals = 0 if isinstance(value, int) or abs(value) >= 100 else 2 if abs(value) >= 1 else 3
+    return f"{value:.{decimals}f}"
+
+
+def _notes(results: Results) -> Iterator[Text]:
+    """One line for each engine and reason."""
     cases: defaultdict[tuple[str, Untimed], list[str]] = defaultdict(list)
-    for case, engine, outcome in report.untimed():
+    for case, engine, outcome in results.untimed():
         cases[engine, outcome].append(case)
-    compared = report.operators.keys() | report.models.keys()
     for (engine, outcome), names in cases.items():
-        where = "" if compared <= set(names) else f" on {'; '.join(names)}"
-        yield Text(f"{engine} is {outcome.status}{where}: {outcome.reason}", _style(outcome))
+        where = "; ".join(names) if len(names) <= MOST_CASES_NAMED else f"{len(names)} cases"
+        yield Text(f"{engine}, {outcome.status} ({where}): {outcome.reason}", _style(outcome))
 
 
 def _style(outcome: Untimed) -> str:
-    return "bold red" if outcome.status == "wrong" else "yellow"
+    return "yellow" if outcome.status == "absent" else "bold red"

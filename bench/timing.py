@@ -2,23 +2,29 @@
 
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
-ROUNDS = 7
-WARM_UP_SECONDS = 0.03
-TURN_SECONDS = 0.15
-CALLS_PER_TURN = 3  # at least
+CALLS_PER_TURN = 2  # at least
 
 Call = Callable[[], object]
 
 
-def time_in_turns(calls: Mapping[str, Call]) -> dict[str, list[float] | Exception]:
+@dataclass(frozen=True)
+class Pace:
+    rounds: int
+    warm_up_seconds: float
+    turn_seconds: float
+    shares_cores: bool = False
+
+
+def time_in_turns(calls: Mapping[str, Call], pace: Pace) -> dict[str, list[float] | Exception]:
     """The milliseconds that each call took, or the error with which it dropped out."""
     samples: dict[str, list[float]] = {name: [] for name in calls}
     errors: dict[str, Exception] = {}
-    for _ in range(ROUNDS):
+    for _ in range(pace.rounds):
         for name in [name for name in calls if name not in errors]:
             try:
-                samples[name] += _turn(calls[name])
+                samples[name] += _turn(calls[name], pace)
             except Exception as error:
                 errors[name] = error
     return {**samples, **errors}
@@ -40,10 +46,11 @@ def wait_until_idle(limit_seconds: float = 1.0) -> None:
             return
 
 
-def _turn(call: Call) -> list[float]:
-    wait_until_idle()
-    _repeat(call, WARM_UP_SECONDS, at_least=1)  # wakes its threads, refills its caches, raises the clocks
-    return _repeat(call, TURN_SECONDS, at_least=CALLS_PER_TURN)
+def _turn(call: Call, pace: Pace) -> list[float]:
+    if pace.shares_cores:
+        wait_until_idle()
+    _repeat(call, pace.warm_up_seconds, at_least=1)  # wakes its threads, fills its caches, raises the clocks
+    return _repeat(call, pace.turn_seconds, at_least=CALLS_PER_TURN)
 
 
 def _repeat(call: Call, seconds: float, at_least: int) -> list[float]:

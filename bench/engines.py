@@ -1,0 +1,104 @@
+"""The ways to run a case: crosskern's and its peers', from the host or resident, in float32 or float16."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache, partial
+
+import crosskern as ck
+from bench import networks, peers, pytorch, torch_networks
+from bench.arrays import Array, Feeds, Runner, cosine_error, relative_error
+from bench.cases import Case
+from bench.compare import Engines, Entry
+
+# An engine that records its first runs and replays them could answer one repeated input from memory.
+CHECKED_INPUTS = 3
+
+
+@dataclass(frozen=True)
+class Exam:
+    """Inputs, and what ONNX Runtime's CPU provider makes of them in float32."""
+
+    inputs: list[Feeds]
+    expected: list[Array]
+    distance: Callable[[Array, Array], float] = relative_error
+
+    def error(self, run: Runner) -> float:
+        return max(map(self.distance, map(run, self.inputs), self.expected))
+
+
+def on_cpu(case: Case) -> Engines:
+    exam = _exam(case)
+    return {
+        "cpu": lambda: _from_host(case.on_backend("cpu"), exam),
+        "ORT CPU": lambda: _from_host(_referee(case), exam),
+    }
+
+
+def on_webgpu(case: Case) -> Engines:
+    exam = _exam(case)
+    return {"webgpu": lambda: _from_host(case.on_backend("webgpu"), exam), **_ort_webgpu(case, exam)}
+
+
+def model_on_webgpu(case: Case, torch_device: str = "cuda") -> Engines:
+    exam = _exam(case)
+    half_exam = replace(exam, inputs=list(map(networks.half_feeds, exam.inputs)), distance=cosine_error)
+    # Loaded by the first engine that needs it, so that a failure counts as that engine's.
+    single = cache(lambda: ck.load(case.model, backend="webgpu"))
+    half = cache(lambda: ck.load(networks.half_model(case.model), backend="webgpu"))
+
+    def in_pytorch(channels_last: bool) -> Entry:
+        placement = pytorch.Placement(torch_device, channels_last)
+        replay = pytorch.Replay(torch_networks.network(case.model, placement), exam.inputs[0], placement)
+        return Entry(exam.error(replay.answer), replay.run)
+
+    engines: dict[str, Callable[[], Entry]] = {
+        "webgpu": lambda: _from_host(_runner(single()), exam),
+        "webgpu resident": lambda: _resident(single(), exam),
+        "webgpu float16": lambda: _from_host(_runner(half()), half_exam),
+        "webgpu float16 resident": lambda: _resident(half(), half_exam),
+        **_ort_webgpu(case, exam),
+        "PyTorch": partial(in_pytorch, channels_last=False),
+    }
+    if torch_networks.is_convolutional(case.model):
+        return engines | {"PyTorch channels last": partial(in_pytorch, channels_last=True)}
+    return engines | {"ORT fused": lambda: _captured(replace(case, model=peers.upgraded(case.model)), exam)}
+
+
+def _referee(case: Case) -> Runner:
+    return peers.cpu(case.model, threads=case.threads, sizes=case.sizes)
+
+
+def _exam(case: Case) -> Exam:
+    inputs = [case.feeds(seed) for seed in range(CHECKED_INPUTS)]
+    return Exam(inputs, list(map(_referee(case), inputs)))
+
+
+def _ort_webgpu(case: Case, exam: Exam) -> Engines:
+    return {
+        "ORT WebGPU": lambda: _from_host(peers.webgpu(case.model, case.sizes), exam),
+        "ORT captured": lambda: _captured(case, exam),
+    }
+
+
+def _captured(case: Case, exam: Exam) -> Entry:
+    return _from_host(peers.webgpu_captured(case.model, case.sizes, exam.inputs[0], exam.expected[0]), exam)
+
+
+def _runner(model: ck.Model) -> Runner:
+    [output] = model.outputs
+    return lambda feeds: model.run(feeds)[output]
+
+
+def _from_host(run: Runner, exam: Exam) -> Entry:
+    return Entry(exam.error(run), partial(run, exam.inputs[0]))
+
+
+def _resident(model: ck.Model, exam: Exam) -> Entry:
+    [output] = model.outputs
+
+    def upload(feeds: Feeds) -> dict[str, ck.Tensor]:
+        return {name: ck.tensor(array, backend=model.backend) for name, array in feeds.items()}
+
+    tensors = upload(exam.inputs[0])
+    error = exam.error(lambda feeds: model.run(upload(feeds))[output].numpy())
+    return Entry(error, lambda: model.run(tensors)[output].wait())

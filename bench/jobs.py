@@ -1,0 +1,93 @@
+"""All that the benchmark can measure on a backend, case by case."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
+
+from bench import engines, machine, resident, streaming
+from bench.cases import Case, model_cases, operator_cases
+from bench.cold_start import cold_start
+from bench.compare import Engines, compare
+from bench.lengths import first_run_cost
+from bench.memory import footprint
+from bench.outcomes import Outcome, Row, Untimed
+from bench.timing import Pace
+
+CPU_PACE = Pace(rounds=7, warm_up_seconds=0.02, turn_seconds=0.06, shares_cores=True)
+GPU_PACE = Pace(rounds=5, warm_up_seconds=0.01, turn_seconds=0.03)
+QUEUED_PACE = Pace(rounds=3, warm_up_seconds=0, turn_seconds=0)  # each call already holds many
+
+Measured = TypeVar("Measured")
+
+
+@dataclass(frozen=True)
+class Job:
+    backend: str
+    topic: str
+    case: str
+    measure: Callable[[], Engines] | Callable[[], Outcome]
+    pace: Pace | None = None
+
+    @property
+    def section(self) -> str:
+        return f"{self.backend} {self.topic}"
+
+    @property
+    def name(self) -> str:
+        return f"{self.section}: {self.case}"
+
+    def run(self, skipped: Sequence[str] = ()) -> Row:
+        try:
+            found = self.measure()
+        except Exception as error:  # the other jobs may still work
+            return {self.backend: Untimed.failed(error)}
+        if isinstance(found, Outcome):
+            return {self.backend: found}
+        assert self.pace, "engines are timed at a pace"
+        return compare({name: found[name] for name in found if not matches(name, skipped)}, self.pace)
+
+
+def matches(name: str, parts: Sequence[str]) -> bool:
+    return any(part.lower() in name.lower() for part in parts)
+
+
+def cpu_jobs(batches: Sequence[int], threads: int) -> Iterator[Job]:
+    job = partial(Job, "cpu")
+    # An eager call takes no thread count and uses every core, so its peer does too.
+    for name, case in operator_cases(machine.cores()).items():
+        yield job("eager", name, _on(case, engines.on_cpu), CPU_PACE)
+    for name, case in _models(batches, threads):
+        yield job("models", name, _on(case, engines.on_cpu), CPU_PACE)
+    yield job("new lengths", "MiniLM", partial(first_run_cost, "cpu", threads))
+
+
+def webgpu_jobs(batches: Sequence[int], threads: int, *, eager: bool) -> Iterator[Job]:
+    job = partial(Job, "webgpu")
+    for name, case in _models(batches, threads):
+        yield job("models", name, _on(case, engines.model_on_webgpu), GPU_PACE)
+    images = resident.fitting_images()
+    for layout in "NCHW", "NHWC":
+        for name, operator in streaming.operators(layout).items():
+            measure = partial(resident.bandwidth, operator, layout, images)
+            yield job("bandwidth", f"{name} {layout}", measure, QUEUED_PACE)
+    yield job("matmul", f"{resident.MATRIX_SIDE} cubed", resident.matmul, QUEUED_PACE)
+    yield job("cold start", "ResNet-50, batch 1", _on(model_cases(1, threads)["ResNet-50"], cold_start))
+    for batch in batches:
+        yield job(
+            "memory", f"ResNet-50, batch {batch}", _on(model_cases(batch, threads)["ResNet-50"], footprint)
+        )
+    yield job("new lengths", "MiniLM", partial(first_run_cost, "webgpu", threads))
+    if eager:
+        for name, case in operator_cases(machine.cores()).items():
+            yield job("eager", name, _on(case, engines.on_webgpu), GPU_PACE)
+
+
+def _models(batches: Sequence[int], threads: int) -> Iterator[tuple[str, Callable[[], Case]]]:
+    for name in model_cases(1, threads):
+        for batch in batches:
+            yield f"{name}, batch {batch}", model_cases(batch, threads)[name]
+
+
+def _on(case: Callable[[], Case], measure: Callable[[Case], Measured]) -> Callable[[], Measured]:
+    return lambda: measure(case())

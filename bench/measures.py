@@ -1,0 +1,62 @@
+"""The comparisons that are drawn from the times. Above 1, a ratio favours the first engine."""
+
+import statistics
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from bench.outcomes import Row, Timing
+
+ORT_WEBGPU = ("ORT WebGPU", "ORT captured", "ORT fused")
+PYTORCH = ("PyTorch", "PyTorch channels last")
+COPIES = ("webgpu copy", "PyTorch copy")
+
+UNITS_OF_WORK = {"GB/s": 1e9, "TFLOP/s": 1e12}
+
+
+@dataclass(frozen=True)
+class Measure:
+    """One engine's speed over that of the fastest of its rivals."""
+
+    title: str
+    section: str
+    engine: str
+    rivals: tuple[str, ...]
+    unit: str = "ms"
+
+    def ratios(self, rows: Mapping[str, Row]) -> dict[str, float | None]:
+        """By case, for those that it applies to. None where either side has no time."""
+        return {case: self._ratio(row) for case, row in rows.items() if self._applies(row)}
+
+    def _applies(self, row: Row) -> bool:
+        return any(rival in row for rival in self.rivals) and self.engine in row
+
+    def _ratio(self, row: Row) -> float | None:
+        speeds = {name: speed(outcome) for name, outcome in row.items() if isinstance(outcome, Timing)}
+        rivals = [speeds[rival] for rival in self.rivals if rival in speeds]
+        return speeds[self.engine] / max(rivals) if rivals and self.engine in speeds else None
+
+
+MEASURES = (
+    Measure("Models on webgpu against ONNX Runtime, host to host", "webgpu models", "webgpu", ORT_WEBGPU),
+    Measure("Models on webgpu against PyTorch, resident", "webgpu models", "webgpu resident", PYTORCH),
+    Measure("float16 against float32, host to host", "webgpu models", "webgpu float16", ("webgpu",)),
+    Measure(
+        "float16 against float32, resident", "webgpu models", "webgpu float16 resident", ("webgpu resident",)
+    ),
+    Measure("Operators on webgpu against a copy, resident", "webgpu bandwidth", "webgpu", COPIES, "GB/s"),
+    Measure("Pooling on webgpu against PyTorch, resident", "webgpu bandwidth", "webgpu", PYTORCH),
+    Measure("Matmul on webgpu against PyTorch, resident", "webgpu matmul", "webgpu", PYTORCH, "TFLOP/s"),
+    Measure("Operators on webgpu against ONNX Runtime, host to host", "webgpu eager", "webgpu", ORT_WEBGPU),
+    Measure("Operators on cpu against ONNX Runtime", "cpu eager", "cpu", ("ORT CPU",)),
+    Measure("Models on cpu against ONNX Runtime", "cpu models", "cpu", ("ORT CPU",)),
+)
+
+
+def speed(timing: Timing) -> float:
+    """Work a second; where the work has no size, calls a second."""
+    return 1e3 * (timing.work or 1) / timing.median_ms
+
+
+def summary(ratios: Mapping[str, float | None]) -> dict[str, float]:
+    known = [ratio for ratio in ratios.values() if ratio is not None]
+    return {"geometric mean": statistics.geometric_mean(known), "worst": min(known)} if known else {}

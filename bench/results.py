@@ -1,0 +1,45 @@
+"""All that one run of the benchmark found, and its form as JSON."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from typing import Any, Self
+
+from bench.measures import MEASURES, Measure, summary
+from bench.outcomes import Figures, Outcome, Row, Timing, Untimed
+
+
+@dataclass
+class Results:
+    setting: dict[str, str]  # the machine and the options
+    sections: dict[str, dict[str, Row]] = field(default_factory=dict)  # the rows, by case
+
+    def measured(self) -> Iterator[tuple[Measure, dict[str, float | None]]]:
+        """Each measure that applies to some case, with its ratios."""
+        for measure in MEASURES:
+            if ratios := measure.ratios(self.sections.get(measure.section, {})):
+                yield measure, ratios
+
+    def untimed(self) -> Iterator[tuple[str, str, Untimed]]:
+        """Each case and engine that has no time, with the reason."""
+        for section, rows in self.sections.items():
+            for case, row in rows.items():
+                for engine, outcome in row.items():
+                    if isinstance(outcome, Untimed):
+                        yield f"{section}: {case}", engine, outcome
+
+    def to_json(self) -> str:
+        derived = {measure.title: ratios | summary(ratios) for measure, ratios in self.measured()}
+        return json.dumps(asdict(self) | {"ratios": derived}, indent=2) + "\n"
+
+    @classmethod
+    def from_json(cls, text: str) -> Self:
+        saved = json.loads(text, object_hook=_outcome_or_dict)
+        return cls(saved["setting"], saved["sections"])
+
+
+def _outcome_or_dict(fields: dict[str, Any]) -> Outcome | dict[str, Any]:
+    for telltale, kind in ("median_ms", Timing), ("figures", Figures), ("status", Untimed):
+        if telltale in fields:
+            return kind(**fields)
+    return fields

@@ -41,7 +41,7 @@ def _panel(axes: Axes, measure: Measure, ratios: Mapping[str, float | None]) -> 
     bars = axes.barh(list(ratios), lengths, color=[AHEAD if length >= 1 else BEHIND for length in lengths])
     labels = [f"{length:.2f}x" if length else "not timed" for length in lengths]
     axes.bar_label(bars, labels, padding=3)
-    axes.axvline(1, color="grey", linewidth=0.6, zorder=0)
+    axes.axvline(1, color="black", linewidth=0.5)
     mean = f": geometric mean {summary(ratios)['geometric mean']:.2f}x" if len(ratios) > 1 else ""
     axes.set_title(measure.title + mean, loc="left", fontsize=8, fontweight="bold")
     axes.set(xlim=(0, 1.12 * max(1, *lengths)), ylim=(len(ratios) - 0.5, -0.5), xticks=[], frame_on=False)

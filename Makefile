@@ -4,6 +4,8 @@ BIN := $(VENV)/bin
 
 export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
+# Without this variable Mesa prints errors that mean nothing on a machine with no display.
+export XDG_RUNTIME_DIR ?= $(abspath $(VENV))
 
 .PHONY: demo test bench models stub webgpu-driver
 
@@ -34,5 +36,6 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/with-%: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --disable-pip-version-check --no-compile --editable ".[$*]"
+	@echo "Installing crosskern and what '$*' needs into $(VENV); this takes a minute."
+	@$(BIN)/pip install --quiet --disable-pip-version-check --no-compile --editable ".[$*]"
 	@touch $@

@@ -219,3 +219,24 @@ def test_a_traced_tensor_is_of_no_use_after_its_trace():
         ops.neg(kept[0], backend="reference")
     with pytest.raises(ck.InvalidArgument, match="trace"):
         ck.compile(lambda x: x + kept[0], backend="reference")(values(2))
+
+
+def test_a_view_of_a_constant_keeps_the_first_contents_at_a_new_shape():
+    table = np.ones(8, "float32")
+    model = ck.compile(lambda x: x + table[: x.shape[0]], backend="cpu")
+    model(np.zeros(2, "float32"))
+    table[:] = 5
+    assert_equal(model(np.zeros(3, "float32")), floats([1, 1, 1]))
+
+
+def test_an_array_that_the_function_fills_from_a_size_is_read_afresh():
+    factor = np.zeros(1, "float32")
+
+    def scaled(x):
+        factor[0] = x.shape[0]
+        return x * factor
+
+    model = ck.compile(scaled, backend="cpu")
+    model(np.ones(2, "float32"))
+    factor[0] = 7
+    assert_equal(model(np.ones(3, "float32")), floats([3, 3, 3]))

@@ -62,3 +62,9 @@ def test_the_kernels_are_right_on_other_instruction_sets(name, features):
     cases = "cpu-tuned and (float16 or conv or softmax)"
     arguments = "-m", "pytest", "-q", "-p", "no:cacheprovider", "tests/test_cases.py", "-k", cases
     python(*arguments, NUMBA_CPU_NAME=name, NUMBA_CPU_FEATURES=features)
+
+
+def test_long_sums_lose_nothing():
+    ones = np.ones(2**24 + 2**22, "float32")  # past where adding 1 to a float32 does nothing
+    assert ck.ops.matmul(ones, ones, backend="cpu") == ones.size
+    assert ck.ops.average_pool(ones[None, None], kernel_shape=ones.size, backend="cpu") == 1

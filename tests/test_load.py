@@ -45,6 +45,19 @@ def test_external_data(tmp_path):
     assert_equal(pickle.loads(pickle.dumps(loaded))(X), Y)
 
 
+def test_external_data_may_be_linked_but_not_from_elsewhere(tmp_path):
+    blobs, snapshot = tmp_path / "blobs", tmp_path / "snapshot"
+    for folder in blobs, snapshot:
+        folder.mkdir()
+    onnx.save(dense_layer(), blobs / "m.onnx", save_as_external_data=True, location="w", size_threshold=0)
+    for name in "m.onnx", "w":  # as in Hugging Face's cache
+        (snapshot / name).symlink_to(blobs / name)
+    assert_equal(ck.load(snapshot / "m.onnx")(X), Y)
+    (snapshot / "copy.onnx").write_bytes((blobs / "m.onnx").read_bytes())
+    with pytest.raises(ck.InvalidArgument, match="not a file in the model's folder"):
+        ck.load(snapshot / "copy.onnx")
+
+
 @pytest.mark.parametrize("content", [b"", b"not a model", dense_layer().SerializeToString()[:60]], ids=len)
 def test_a_bad_file_is_named(tmp_path, content):
     (tmp_path / "bad.onnx").write_bytes(content)

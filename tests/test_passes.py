@@ -3,6 +3,7 @@
 A backend may add copies of its own, so a graph is compared with one that lacks the work in question.
 """
 
+import numpy as np
 import pytest
 
 import crosskern as ck
@@ -197,3 +198,65 @@ def test_after_three_lengths_a_new_one_needs_no_new_plan(compiling_backend):
         [actual], [expected] = loaded.run(feeds).values(), referee.run(feeds).values()
         assert relative_error(actual, expected) <= TOLERANCE
     assert plans(loaded) == before
+
+
+def layer_norm(x, axis=-1):
+    centred = x - ops.reduce_mean(x, [axis])
+    return centred / ops.sqrt(ops.reduce_mean(centred * centred, [axis]) + 1e-5) * BIAS + 1
+
+
+def test_a_spelled_out_layer_norm_is_one_step(variant):
+    assert steps(layer_norm) == 1
+    compiled = ck.compile(layer_norm, backend=variant)
+    for x in X, X[:1], X[:, :3]:
+        assert_close(compiled(x), ck.compile(layer_norm, backend="reference")(x), scale=10)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: layer_norm(x, axis=1),
+        lambda x: layer_norm(x[:, :4, :4, :]) + ops.reduce_max(x[:, 2:, 2:, :], [-1]),
+        lambda x: x[..., :6] - ops.transpose(ops.reduce_sum(x[..., :6], [-1]), perm=[0, 2, 1, 3]),
+        lambda x: x[..., :6] - ops.reduce_sum(x[..., :6], [-1], keepdims=False)[:, :, None],
+        lambda x: x[..., :4] - ops.reduce_sum(x, [-1]),
+        lambda x: (lambda mean: ops.concat(x - mean, mean, axis=-1))(ops.reduce_mean(x, [-1])),
+    ],
+)
+def test_reductions_fuse_only_along_their_own_rows(function):
+    assert graph_of(function).nodes
+
+
+def test_a_scale_that_would_make_weights_vanish_is_not_folded():
+    tiny = np.full((1, 1), 1e-25, "float32")
+    result = ck.compile(lambda x: x @ tiny * 1e-25, backend="cpu")(np.full((1, 1), 1e30, "float32"))
+    np.testing.assert_allclose(result, [[1e-20]], rtol=1e-6)
+
+
+def test_a_convolution_of_nothing_but_padding(compiling_backend):
+    def function(x):
+        return ops.conv(ops.pad(x, [0, 2], 3, [1]), np.ones((2, 2, 2), "float32"))
+
+    result = ck.compile(function, backend=compiling_backend)(np.zeros((1, 0, 3), "float32"))
+    assert_equal(result, np.full((1, 2, 2), 12, "float32"))
+
+
+def test_shape_arithmetic_through_floats_keeps_sizes_free():
+    def padded_to_even(x):
+        size = ops.cast(ops.shape(x), to="float32")
+        missing = ops.cast(ops.ceil(size / 2) * 2 - size, to="int64")
+        return ops.pad(x, ops.concat(np.zeros(1, "int64"), missing, axis=0))
+
+    compiled = ck.compile(padded_to_even, backend="cpu")
+    assert [compiled(values(size)).size for size in (3, 5, 8, 11, 12)] == [4, 6, 8, 12, 12]
+    assert len(plans(compiled)) == 2
+
+
+def test_a_long_chain_of_pools_over_free_sizes_stays_small():
+    def chain(x):
+        for _ in range(40):
+            x = ops.max_pool(x, kernel_shape=2, pads=(0, 1), ceil_mode=True)
+        return x
+
+    compiled = ck.compile(chain, backend="reference")
+    assert [compiled(values(1, 1, size)).shape[-1] for size in (3, 5, 9)] == [3, 5, 9]

@@ -147,3 +147,9 @@ def test_center_crop_pad_leaves_the_odd_cell_at_the_end(backend):
         ops.center_crop_pad(x, [1, 5], axes=[-1, -2], backend=backend), floats([[0], [2], [6], [0], [0]])
     )
     assert_equal(ops.center_crop_pad(x, [1], backend=backend), x[:1])
+
+
+def test_a_large_window_is_summed_accurately(compiling_backend):
+    x = np.full((1, 1, 200, 200), 0.1, "float32")
+    mean = ops.average_pool(x, kernel_shape=200, backend=compiling_backend)
+    np.testing.assert_allclose(mean, 0.1, rtol=2e-5)

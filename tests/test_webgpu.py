@@ -9,7 +9,8 @@ import wgpu
 import crosskern as ck
 from bench import networks
 from crosskern.runtime import selection
-from crosskern_webgpu import products
+from crosskern_webgpu import native, products, tiles
+from tests import variants
 
 random = np.random.default_rng(0)
 
@@ -19,16 +20,18 @@ def integers(*shape):
     return random.integers(-3, 4, shape).astype("float32")
 
 
-@pytest.mark.parametrize("number", range(len(products.TILES)))
-def test_every_tile_is_right_within_baseline_limits(number, baseline, monkeypatch):
-    monkeypatch.setattr(products, "_choose_tile", lambda *sizes: number)
+@pytest.mark.parametrize("tile", tiles.TILES)
+def test_every_tile_is_right(tile, monkeypatch):
+    monkeypatch.setattr(products, "tiles_for", lambda gpu: (tile,))
 
     def both(x, w, a, b):
         return ck.ops.relu(ck.ops.conv(x, w, pads=1, strides=(1, 2), group=2)), ck.ops.matmul(a, b) + 1
 
     inputs = integers(2, 24, 9, 15), integers(264, 12, 3, 3), integers(2, 131, 133), integers(2, 133, 135)
     expected = ck.compile(both, backend="reference")(*inputs)
-    for actual, wanted in zip(ck.compile(both, backend=baseline)(*inputs), expected, strict=True):
+    for actual, wanted in zip(
+        ck.compile(both, backend=variants.register("webgpu-tuned"))(*inputs), expected, strict=True
+    ):
         np.testing.assert_array_equal(actual, wanted)
 
 
@@ -58,7 +61,7 @@ def test_a_steady_run_is_one_submit_and_allocates_nothing():
         model.run(feeds)
     device = selection.named("webgpu").gpu.device
     with (
-        mock.patch.object(device.queue, "submit", wraps=device.queue.submit) as submit,
+        mock.patch.object(native, "submit", wraps=native.submit) as submit,
         mock.patch.object(device, "create_buffer", wraps=device.create_buffer) as create_buffer,
     ):
         model.run(feeds)

@@ -8,12 +8,18 @@ from crosskern.ir.dtypes import ALL, FLOAT64, Array, DType
 from crosskern.ir.graph import Graph, Node
 from crosskern.ir.lowering import operations, with_channels_innermost
 from crosskern.ir.primitives import Conv, Gather, Iota, Map, Matmul, Reduce, Scatter, Window
+from crosskern.ir.sizes import is_fixed, typical
 
-from . import kernels
+from . import kernels, native
+from .arena import Arena, Held
 from .gpu import BASELINE, Gpu
 from .products import lower_product, product_dispatch
-from .program import Arena, Held, Program
+from .program import Program
 from .shader import Dispatch
+from .transfers import Read
+from .windows import window_dispatch
+
+_LARGE_WORK = 2**22  # operations, from which on a pipeline is made for the very sizes
 
 
 @dataclass(eq=False)
@@ -43,7 +49,14 @@ class WebGpu(backend.Backend):
 
     def compile(self, graph: Graph, threads: int | None) -> backend.Program:
         with self.gpu.opened():
-            return Program(self.gpu, self._arena, graph, [self._dispatch(node) for node in graph.nodes])
+            return Program(self.gpu, self._arena, graph, list(map(self._specialised, graph.nodes)))
+
+    def _specialised(self, node: Node) -> Dispatch:
+        """A product's pipelines take too long to compile, and hardly divide."""
+        work = operations(node)
+        repays = self.tuning == "tuned" or not is_fixed(work) or typical(work) >= _LARGE_WORK
+        is_worthy = repays and self._tunes(node) and not isinstance(node.primitive, Matmul | Conv)
+        return replace(self._dispatch(node), specialised=is_worthy)
 
     def _dispatch(self, node: Node) -> Dispatch:
         tuned = self._tunes(node)
@@ -53,7 +66,7 @@ class WebGpu(backend.Backend):
             case Matmul() | Conv() as primitive:
                 return product_dispatch(node, primitive, tuned, self.gpu)
             case Window() as primitive:
-                return kernels.window_dispatch(node, primitive, tuned)
+                return window_dispatch(node, primitive, tuned)
             case Reduce() as primitive:
                 return kernels.reduce_dispatch(node, primitive, tuned)
             case Gather():
@@ -65,16 +78,19 @@ class WebGpu(backend.Backend):
         raise TypeError(f"{node.primitive} has no kernel")
 
     def upload(self, flat: Array) -> Held:
+        self.gpu.require_room(flat.nbytes, "tensor")
         with self.gpu.opened():
-            return Held(self.gpu, self.gpu.upload(flat, "tensor"))
+            held = Held(self.gpu, flat.nbytes)
+            self.gpu.write(held.buffer, flat)
+        return held
 
     def download(self, storage: Held, size: int, dtype: DType) -> Array:
-        with self.gpu.opened() as device:
-            encoder = device.create_command_encoder()
-            staging = self.gpu.stage(encoder, storage.buffer, size * dtype.itemsize)
-            device.queue.submit([encoder.finish()])
-            return self.gpu.read([(staging, size, dtype)])[0]
+        with self.gpu.opened() as device, self.gpu.lock:
+            reads = [Read(storage.buffer, size, dtype)]
+            copies = self.gpu.transfers.plan_reads(reads)
+            native.submit(device, [native.encode(device, copies)])
+            return self.gpu.transfers.read(reads, copies)[0]
 
     def wait(self) -> None:
-        with self.gpu.opened() as device:
-            device.queue.on_submitted_work_done_sync()
+        with self.gpu.opened(), self.gpu.lock:
+            self.gpu.transfers.wait()

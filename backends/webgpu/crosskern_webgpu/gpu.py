@@ -2,22 +2,24 @@
 
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, TypeAlias
 
-import numpy as np
 import wgpu
 
-from crosskern.ir.dtypes import Array, DType
+from crosskern.ir.dtypes import Array
 from crosskern.ir.errors import BackendUnavailable, DeviceError, Unsupported
+
+from . import native
+from .transfers import Transfers, padded
 
 GpuBuffer: TypeAlias = Any
 
 STORAGE = wgpu.BufferUsage.STORAGE | wgpu.BufferUsage.COPY_SRC | wgpu.BufferUsage.COPY_DST
 UNIFORM = wgpu.BufferUsage.UNIFORM | wgpu.BufferUsage.COPY_DST
-READ_BACK = wgpu.BufferUsage.MAP_READ | wgpu.BufferUsage.COPY_DST
 
 # What every WebGPU device offers. The kernels need no more, and no optional feature.
 BASELINE = {
@@ -50,11 +52,6 @@ def find_gpus() -> list["Gpu"]:
     return [Gpu(a) for a in sorted(adapters, key=lambda a: _PREFERENCE.index(a.info["adapter_type"]))]
 
 
-def padded(size: int) -> int:
-    """A buffer holds whole vectors, and at least one: a binding of size 0 would abort the process."""
-    return max(-(-size // 16) * 16, 16)
-
-
 class Gpu:
     def __init__(self, adapter: Any, limits: dict[str, int] | None = None) -> None:
         info = adapter.info
@@ -65,14 +62,15 @@ class Gpu:
         # Mesa's software driver silently ends a thread's loops after this many rounds in all.
         self.most_rounds = 65535 if "llvmpipe" in info["device"] else 2**62
         self.limits: dict[str, int] = adapter.limits | (limits or {})
+        self.checks = bool(limits)  # of bounds, in every shader
         self.features: set[str] = set() if limits else _WELCOME_FEATURES & adapter.features
         limit = min(self.limits["max-buffer-size"], self.limits["max-storage-buffer-binding-size"], 2**31 - 1)
         self.most_bytes = limit // 16 * 16
         self.device: Any = None
-        self.lock = threading.RLock()  # held while commands are queued
+        self.lock = threading.RLock()  # held to use `transfers`, and to submit
         self.pipeline = lru_cache(_MOST_PIPELINES)(self._pipeline)
         self.layout = lru_cache(None)(self._layout)
-        self._spare: list[GpuBuffer] = []
+        self._spare: deque[GpuBuffer] = deque(maxlen=_MOST_SPARE)
         self._process = os.getpid()
 
     @contextmanager
@@ -82,13 +80,19 @@ class Gpu:
             raise DeviceError("webgpu: a forked process cannot use its parent's GPU; start it with 'spawn'")
         try:
             if self.device is None:
-                with self.lock:
-                    self.device = self.device or self.adapter.request_device_sync(
-                        required_features=sorted(self.features), required_limits=self.limits
-                    )
+                self._open()
             yield self.device
         except wgpu.GPUError as error:
             raise DeviceError(f"webgpu: {self.description} failed: {error}") from error
+
+    def _open(self) -> None:
+        with self.lock:
+            if self.device is None:
+                device = self.adapter.request_device_sync(
+                    required_features=sorted(self.features), required_limits=self.limits
+                )
+                self.transfers = Transfers(device)
+                self.device = device
 
     def require_room(self, size: int, culprit: str) -> None:
         if size > self.most_bytes:
@@ -100,52 +104,28 @@ class Gpu:
     def buffer(self, size: int, usage: int = STORAGE) -> GpuBuffer:
         """A buffer with any contents, reused if one was given back."""
         with self.lock:
-            spare = next(
-                (b for b in reversed(self._spare) if (b.size, b.usage) == (padded(size), usage)), None
-            )
-            if spare is not None:
-                self._spare.remove(spare)
-                return spare
+            for _ in range(len(self._spare)):
+                spare = self._spare.popleft()
+                if (spare.size, spare.usage) == (padded(size), usage):
+                    return spare
+                self._spare.append(spare)
+            while (
+                len(self._spare) > 2 and sum(spare.size for spare in self._spare.copy()) > _MOST_SPARE_BYTES
+            ):
+                self._spare.popleft()
         return self.device.create_buffer(size=padded(size), usage=usage)
 
     def give_back(self, buffer: GpuBuffer) -> None:
-        """Work that is queued may still read it, since whatever writes it next is queued after that."""
-        with self.lock:
-            self._spare.append(buffer)
-            while len(self._spare) > _MOST_SPARE or sum(b.size for b in self._spare) > _MOST_SPARE_BYTES:
-                del self._spare[0]
+        """Work that is queued may still read it, since whatever writes it next is queued after that.
+
+        It takes no lock, since the garbage collector calls it on any thread.
+        """
+        self._spare.append(buffer)
 
     def write(self, buffer: GpuBuffer, flat: Array) -> None:
-        data = flat.view(np.uint8)
-        whole = data.size // 4 * 4  # the queue moves whole words
-        if whole:
-            self.device.queue.write_buffer(buffer, 0, data[:whole])
-        if whole < data.size:
-            self.device.queue.write_buffer(buffer, whole, data[whole:].tobytes().ljust(4, b"\0"))
-
-    def upload(self, flat: Array, culprit: str) -> GpuBuffer:
-        self.require_room(flat.nbytes, culprit)
-        buffer = self.buffer(flat.nbytes)
-        self.write(buffer, flat)
-        return buffer
-
-    def stage(self, encoder: Any, source: GpuBuffer, size: int) -> GpuBuffer:
-        """Have `encoder` copy the start of a buffer to one that `read` can read, once it is submitted."""
-        staging = self.buffer(size, READ_BACK)
-        encoder.copy_buffer_to_buffer(source, 0, staging, 0, staging.size)
-        return staging
-
-    def read(self, staged: Sequence[tuple[GpuBuffer, int, DType]]) -> list[Array]:
-        """Wait for staged copies, and return so many elements of each."""
-        # NOSYNC: plain READ would first submit an empty command buffer, to flush what was already submitted.
-        mappings = [staging.map_async("READ_NOSYNC") for staging, _, _ in staged]
-        arrays = []
-        for mapping, (staging, size, dtype) in zip(mappings, staged, strict=True):
-            mapping.sync_wait()
-            arrays.append(np.frombuffer(staging.read_mapped(copy=False), dtype, size).copy())
-            staging.unmap()
-            self.give_back(staging)
-        return arrays
+        with self.lock:
+            if copies := self.transfers.write([(buffer, flat)]):
+                native.submit(self.device, [native.encode(self.device, copies)])
 
     def _layout(self, reads: int, writes: int) -> Any:
         kinds = ["uniform", *["read-only-storage"] * reads, *["storage"] * writes]
@@ -157,7 +137,12 @@ class Gpu:
 
     def _pipeline(self, shader: Any) -> Any:
         layout = self.device.create_pipeline_layout(bind_group_layouts=[self.layout(*shader.bindings)])
-        module = self.device.create_shader_module(code=shader.source())
+        source = shader.source()
+        module = (
+            self.device.create_shader_module(code=source)
+            if self.checks
+            else native.unchecked_module(self.device, source)
+        )
         return self.device.create_compute_pipeline(
             layout=layout, compute={"module": module, "entry_point": "main"}
         )

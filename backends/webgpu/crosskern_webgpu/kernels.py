@@ -1,25 +1,23 @@
-"""Plans the dispatch of each primitive but the products."""
+"""Plans the dispatch of each primitive but the products and the windows."""
 
-import math
 from collections.abc import Sequence
 
 from crosskern.ir.formulas import Constants
 from crosskern.ir.graph import Node
-from crosskern.ir.lowering import geometry
-from crosskern.ir.primitives import Map, Reduce, Window
-from crosskern.ir.sizes import Size, ceil_div, divisible, is_fixed, product, same, smaller, typical
+from crosskern.ir.primitives import Map, Reduce
+from crosskern.ir.sizes import Size, ceil_div, divisible, product, same, smaller, typical
 from crosskern.ir.views import View, as_loops
 
-from .shader import THREADS, Dispatch, Launch, is_vectorial
+from .shader import THREADS, Dispatch, Launch, is_vectorial, per_shape
 
-_MOST_UNROLLED = 25  # taps
+_TRANSPOSED_TILE = 32
 
 
-def thread_per_strip(output: View, lanes: int) -> tuple[dict[str, Size], Size]:
-    """The sizes and the workgroups for a kernel that has a thread for every `lanes` outputs."""
-    strips = ceil_div(output.shape[-1], lanes)
-    threads = product(output.shape[:-1]) * strips
-    return {"strips": strips, "threads": threads}, ceil_div(threads, THREADS)
+def thread_per_strip(shape: Sequence[Size], lanes: int, turns: int = 1) -> tuple[dict[str, Size], Size]:
+    """The sizes and the workgroups for a kernel whose threads each take `turns` strips of `lanes` outputs."""
+    strips = ceil_div(shape[-1], lanes)
+    threads = product(shape[:-1]) * strips
+    return {"strips": strips, "threads": threads}, ceil_div(threads, THREADS * turns)
 
 
 def _as_loops(operands: Sequence[View], output: View) -> list[View]:
@@ -29,11 +27,30 @@ def _as_loops(operands: Sequence[View], output: View) -> list[View]:
 
 def map_dispatch(node: Node, primitive: Map, tuned: bool) -> Dispatch:
     views = _as_loops(node.operands, node.output)
-    lanes = 4 if tuned and any(map(is_vectorial, views)) else 1
     constants = Constants()
-    sizes, workgroups = thread_per_strip(views[-1], lanes)
-    launch = Launch("map.wgsl", workgroups, {"result": constants.formula(primitive.result)})
+    result = constants.formula(primitive.result)
+    if tuned and (moved := _as_transposition(views)):
+        *outer, rows, columns = moved[-1].shape
+        down, across = ceil_div(rows, _TRANSPOSED_TILE), ceil_div(columns, _TRANSPOSED_TILE)
+        tiles = product(outer) * down * across
+        launch = Launch("transposing_map.wgsl", tiles, {"result": result, "side": _TRANSPOSED_TILE})
+        return Dispatch(moved, [launch], constants.bits, {"down": down, "across": across, "tiles": tiles})
+    lanes = 4 if tuned and is_vectorial(views[-1]) else 1
+    # To keep the memory busy, each thread needs about 16 bytes under way.
+    turns = min(max(16 // (lanes * views[-1].dtype.itemsize), 1), 4) if tuned else 1
+    sizes, workgroups = thread_per_strip(views[-1].shape, lanes, turns)
+    launch = Launch("map.wgsl", workgroups, {"result": result, "turns": turns})
     return Dispatch(views, [launch], constants.bits, sizes, lanes)
+
+
+def _as_transposition(views: list[View]) -> list[View] | None:
+    """If the one operand is dense along another axis than the output, the views with it second last."""
+    if len(views) == 2 and not views[0].repeats_along(-1):
+        axis = views[0].order[-1]
+        extents = views[0].shape[axis], views[0].shape[-1]
+        if axis < views[0].rank - 1 and min(map(typical, extents)) >= _TRANSPOSED_TILE // 2:
+            return [view.move(axis, -2) for view in views]
+    return None
 
 
 def gather_dispatch(node: Node, tuned: bool) -> Dispatch:
@@ -41,71 +58,56 @@ def gather_dispatch(node: Node, tuned: bool) -> Dispatch:
     views = _as_loops([data.select(-1, 0), indices], node.output)
     whole_rows = same(views[1].strides[-1], 0) and divisible(data.strides[-1], 4)
     lanes = 4 if tuned and whole_rows else 1
-    sizes, workgroups = thread_per_strip(views[-1], lanes)
+    sizes, workgroups = thread_per_strip(views[-1].shape, lanes)
     sizes |= {"extent": data.shape[-1], "step": data.strides[-1]}
     return Dispatch(views, [Launch("gather.wgsl", workgroups)], (), sizes, lanes, faults=True)
 
 
 def scatter_dispatch(node: Node) -> Dispatch:
-    sizes, workgroups = thread_per_strip(node.operands[0], 1)
+    sizes, workgroups = thread_per_strip(node.operands[0].shape, 1)
     launch = Launch("scatter.wgsl", workgroups * smaller(node.output.size, 1), {"atomic": True})
     return Dispatch([*node.operands, node.output], [launch], (), sizes, faults=True)
 
 
 def iota_dispatch(node: Node) -> Dispatch:
-    sizes, workgroups = thread_per_strip(node.output, 1)
+    sizes, workgroups = thread_per_strip(node.output.shape, 1)
     return Dispatch([node.output], [Launch("iota.wgsl", workgroups)], (), sizes)
 
 
-def window_dispatch(node: Node, window: Window, tuned: bool) -> Dispatch:
-    sliding = tuple(axis for axis, slide in enumerate(window.slides) if not slide.is_trivial)
-    x = node.operands[0]
-    lanes = 4 if tuned and window.slides[-1].is_trivial and is_vectorial(x) and window.kind != "argmax" else 1
-    sizes, workgroups = thread_per_strip(node.output, lanes)
-    sizes |= geometry(window.slides, sliding) | {f"extent{axis}": x.shape[axis] for axis in sliding}
-    sizes |= {f"index{axis}": stride for axis, stride in enumerate(window.index_strides)}
-    taps = [window.slides[axis].taps for axis in sliding]
-    constants = Constants()
-    options = {
-        "kind": window.kind,
-        "term": constants.formula(window.term),
-        "result": constants.formula(window.result),
-        "sliding": sliding,
-        "weighted": window.weighted,
-        "counts_padding": window.counts_padding,
-        "fixed_taps": tuple(taps) if tuned and math.prod(taps) <= _MOST_UNROLLED else (),
-    }
-    launch = Launch("window.wgsl", workgroups, options, nested_rounds(taps))
-    return Dispatch([*node.operands, node.output], [launch], constants.bits, sizes, lanes)
+def _team_along(rows: int, strips: int) -> int:
+    return 0 if strips <= 32 else 1 if strips <= 1024 else 2
 
 
-def nested_rounds(counts: Sequence[Size]) -> Size:
-    """How often nested loops of these lengths test whether to go on."""
-    return sum(product(counts[:depth]) * (count + 1) for depth, count in enumerate(counts))
+def _team_across(rows: int, length: int) -> int:
+    """Small teams read the widest stretches, so they grow only while threads are scarce."""
+    return 0 if length <= 64 or rows >= 2**14 else 1 if rows >= 4 else 2
 
 
 def reduce_dispatch(node: Node, primitive: Reduce, tuned: bool) -> Dispatch:
     views = as_loops([*node.operands, node.output], keep=1, at_least=1)
-    *outer, length = views[0].shape
-    rows = product(outer)
-    lanes = 4 if tuned and is_vectorial(views[0]) else 1
-    strips = ceil_div(length, lanes)
+    length = views[0].shape[-1]
     # Neighbouring threads should read neighbouring elements, be those in one row or in several.
     across = same(views[0].strides[-2], 1) and not same(views[0].strides[-1], 1)
-    if not tuned and is_fixed(length) and typical(length) < 4096:
-        team = 1
-    elif typical(strips) > 1024 and (not across or typical(rows) < 32):
-        team = THREADS
-    else:
-        team = 8 if across or (is_fixed(length) and typical(strips) <= 32) else 32
+    if across:
+        views = [view.move(-1, -2) for view in views]
+    lanes = 4 if tuned and is_vectorial(views[0]) else 1
+    strips = views[0].shape[-1] // lanes
+    rows = product(views[0].shape[:-2]) * strips if across else product(views[0].shape[:-1])
+    steps = length if across else strips
     constants = Constants()
     options = {
         "folds": tuple((kind, constants.formula(term)) for kind, term in primitive.folds),
         "result": constants.formula(primitive.result),
         "spreads": primitive.spreads,
-        "team": team,
         "across": across,
+        "turns": 4 if tuned else 1,
     }
-    rounds = (ceil_div(strips, team) * 33 // 32 + 16) * (len(primitive.folds) + primitive.spreads)
-    launch = Launch("reduce.wgsl", ceil_div(rows, THREADS // team), options, rounds)
-    return Dispatch(views, [launch], constants.bits, {"rows": rows, "length": length}, lanes)
+
+    def launch(team: int) -> Launch:
+        rounds = (ceil_div(steps, team) * 33 // 32 + 8) * (len(primitive.folds) + primitive.spreads)
+        return Launch("reduce.wgsl", ceil_div(rows, THREADS // team), options | {"team": team}, rounds)
+
+    teams, rule = ((8, 64, THREADS), _team_across) if across else ((8, 32, THREADS), _team_along)
+    launches, choice = per_shape(list(map(launch, teams)), rule, rows, steps)
+    sizes = {"rows": rows, "length": length, "strips": strips}
+    return Dispatch(views, launches, constants.bits, sizes, lanes, choice=choice)

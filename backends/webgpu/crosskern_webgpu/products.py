@@ -1,52 +1,20 @@
 """Matmul and Conv. A convolution is a matrix product that finds its left operand's elements by geometry."""
 
-from collections.abc import Generator, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import replace
+from functools import cache
 
 from crosskern.ir.formulas import Constants
 from crosskern.ir.graph import Node
 from crosskern.ir.lowering import geometry, restaged
 from crosskern.ir.primitives import Conv, Matmul
-from crosskern.ir.sizes import Size, ceil_div, derived, is_fixed, present, product, same
+from crosskern.ir.sizes import Size, ceil_div, product, same
 from crosskern.ir.views import View, merge_axes
 
 from .gpu import Gpu
 from .kernels import thread_per_strip
-from .shader import THREADS, Dispatch, Launch, is_vectorial
-
-
-@dataclass(frozen=True)
-class Tile:
-    """A workgroup's share of the output, a thread's share of that, and the depth of one step.
-
-    Where the threads outnumber their shares, they form slices that each sum a part of every step.
-    """
-
-    rows: int
-    columns: int
-    thread_rows: int
-    thread_columns: int
-    depth: int
-
-    @property
-    def slices(self) -> int:
-        return THREADS * self.thread_rows * self.thread_columns // (self.rows * self.columns)
-
-
-# Largest first. Each fits the baseline's 16 KiB of workgroup memory.
-TILES = (Tile(128, 128, 8, 8, 16), Tile(64, 64, 4, 4, 32), Tile(32, 32, 4, 4, 64), Tile(16, 16, 4, 4, 128))
-
-
-def _choose_tile(batch: int, rows: int, columns: int, wanted: int) -> int:
-    """The largest tile that is mostly filled and still gives the device the workgroups that it wants."""
-    for number, tile in enumerate(TILES):
-        down, across = -(-rows // tile.rows), -(-columns // tile.columns)
-        if (
-            batch * down * across >= wanted
-            and rows * columns >= 0.6 * down * across * tile.rows * tile.columns
-        ):
-            return number
-    return len(TILES) - 1
+from .shader import Dispatch, Launch, is_vectorial, per_shape
+from .tiles import Tile, tiles_for
 
 
 def _deepened(node: Node, view: View, axis: int) -> Generator[Node, None, View]:
@@ -93,7 +61,7 @@ def product_dispatch(node: Node, primitive: Matmul | Conv, tuned: bool, gpu: Gpu
     constants = Constants()
     options = {"result": constants.formula(primitive.result), "batch": len(batch), "space": len(slides)}
     if not tuned:
-        threads, workgroups = thread_per_strip(views[-1], 1)
+        threads, workgroups = thread_per_strip(views[-1].shape, 1)
         return Dispatch(
             views, [Launch("product.wgsl", workgroups, options, depth + 1)], constants.bits, sizes | threads
         )
@@ -101,11 +69,20 @@ def product_dispatch(node: Node, primitive: Matmul | Conv, tuned: bool, gpu: Gpu
     def launch(tile: Tile) -> Launch:
         workgroups = product(batch) * ceil_div(rows, tile.rows) * ceil_div(columns, tile.columns)
         return Launch(
-            "tiled_product.wgsl", workgroups, options | {"tile": tile}, ceil_div(depth, tile.depth) + 32
+            "tiled_product.wgsl",
+            workgroups,
+            options | {"tile": tile, "THREADS": tile.threads},
+            ceil_div(depth, tile.depth) + 8,
         )
 
-    choice = derived(_choose_tile, product(batch), rows, columns, 128 if gpu.is_discrete else 8)
-    tiles, choice = ([TILES[present(choice)]], 0) if is_fixed(choice) else (list(TILES), choice)
-    return Dispatch(
-        views, list(map(launch, tiles)), constants.bits, sizes | {"batches": product(batch)}, 4, choice=choice
+    # WebGPU does not say how many cores there are.
+    tiles, cores = tiles_for(gpu), 132 if gpu.is_discrete else 16
+    launches, choice = per_shape(
+        list(map(launch, tiles)), _fastest(tiles, cores), product(batch), rows, columns, depth
     )
+    return Dispatch(views, launches, constants.bits, sizes | {"batches": product(batch)}, 4, choice=choice)
+
+
+@cache  # one function for all steps, so that equal shapes are decided once
+def _fastest(tiles: tuple[Tile, ...], cores: int) -> Callable[..., int]:
+    return lambda *shape: min(range(len(tiles)), key=lambda n: tiles[n].time(*shape, cores=cores))

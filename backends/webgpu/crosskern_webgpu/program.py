@@ -1,6 +1,5 @@
 """A compiled graph: pipelines, their parameters and their buffers. A run is one pass and one submit."""
 
-import weakref
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -15,41 +14,19 @@ from crosskern.ir.dtypes import Array
 from crosskern.ir.errors import Unsupported
 from crosskern.ir.graph import Graph
 from crosskern.ir.sizes import Bound, Size, Table, typical
+from crosskern.ir.views import Buffer
 
-from .gpu import UNIFORM, Gpu, GpuBuffer, padded
+from . import native
+from .arena import Arena, Attachments, Held
+from .gpu import UNIFORM, Gpu, GpuBuffer
+from .native import Copy, Work
 from .shader import Dispatch, Shader
+from .transfers import Read, padded
 
 _UNIFORM_ALIGNMENT = 64  # words
 _GRID_SIDE = 65535  # workgroups
+_LONG_PROGRAM = 8  # steps, from which on it pays to encode a run while the one before is under way
 _FAULT = np.dtype("uint32")
-
-
-class Held:
-    """A tensor's buffer, which goes back to the device's spares when the tensor dies."""
-
-    def __init__(self, gpu: Gpu, buffer: GpuBuffer) -> None:
-        self.buffer = buffer
-        weakref.finalize(self, gpu.give_back, buffer).atexit = False
-
-
-class Arena:
-    """The buffers that runs work in. The queue runs them in turn, so all programs share one arena."""
-
-    def __init__(self, gpu: Gpu) -> None:
-        self._gpu = gpu
-        self.buffers: dict[int, GpuBuffer] = {}
-        # Here and not in the programs, so that a buffer that is outgrown is freed.
-        self.bind_groups: weakref.WeakKeyDictionary[Program, dict[int, Any]] = weakref.WeakKeyDictionary()
-
-    def buffer(self, number: int, size: int) -> GpuBuffer:
-        old = self.buffers.get(number)
-        if old is None or old.size < size:
-            doubled = min(2 * old.size, self._gpu.most_bytes) if old else 0  # so that it seldom grows again
-            self.buffers[number] = self._gpu.buffer(max(size, doubled))
-            for program, groups in self.bind_groups.items():
-                for step in program.steps_using.get(number, ()):
-                    groups.pop(step, None)
-        return self.buffers[number]
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +37,16 @@ class _Shape:
     launches: list[tuple[int, Any, int, int]]  # the step, its pipeline, and the grid of workgroups
     bytes: list[int]  # of the inputs, outputs and slots
     output_sizes: list[int]
+
+
+@dataclass(frozen=True)
+class _Encoded:
+    """One run's commands, and what they write to."""
+
+    shape: _Shape
+    commands: Any
+    tensors: dict[int, Held]  # by place: the outputs, if they stay on the device
+    copies: list[Copy]  # to the staging buffers
 
 
 class Program:
@@ -73,10 +60,12 @@ class Program:
             padding = -len(parameters) % _UNIFORM_ALIGNMENT
             self._ranges.append((len(words), len(parameters) + padding))
             words += [*parameters.values(), *[0] * padding]
-            self._shaders.append(dispatch.shaders(list(parameters)))
+            self._shaders.append(dispatch.shaders(parameters))
         self._parameters = Table(words)
         self._uniforms = gpu.buffer(4 * len(words), UNIFORM)
-        self._fault = gpu.buffer(_FAULT.itemsize) if any(dispatch.faults for dispatch in dispatches) else None
+        self._fault: GpuBuffer = (
+            gpu.buffer(_FAULT.itemsize) if any(dispatch.faults for dispatch in dispatches) else None
+        )
 
         places = graph.places
         self._places = [[places[view.buffer] for view in dispatch.views] for dispatch in dispatches]
@@ -87,16 +76,17 @@ class Program:
         # By size, so that each program's large buffers are the arena's large ones.
         by_size = sorted(range(len(self._bytes)), key=lambda place: -typical(self._bytes[place]))
         self._arena_number = {place: number for number, place in enumerate(by_size)}
-        self.steps_using = {
-            number: [step for step, used in enumerate(self._places) if place in used]
-            for place, number in self._arena_number.items()
-        }
-        self._constants = [
-            gpu.upload(b.data, self._users[places[b]]) for b in graph.constants if b.data is not None
-        ]
+        self._constants = [self._upload(buffer, places[buffer]) for buffer in graph.constants]
 
         self._pipelines: dict[Shader, Any] = {}
-        self._loaded: _Shape | None = None  # whose parameters are in the uniforms
+        self._loaded: _Shape | None = None  # whose parameters are in the uniforms, and that left no fault
+
+    def _upload(self, constant: Buffer, place: int) -> GpuBuffer:
+        assert constant.data is not None
+        self._gpu.require_room(constant.data.nbytes, self._users[place])
+        buffer = self._gpu.buffer(constant.data.nbytes)
+        self._gpu.write(buffer, constant.data)
+        return buffer
 
     def __call__(self, bound: Bound) -> Run:
         sizes = list(map(bound, self._bytes))
@@ -134,62 +124,79 @@ class Program:
 
     def _run(self, shape: _Shape, inputs: Sequence[Array | Held], resident: bool) -> list[Any]:
         gpu = self._gpu
+        is_long = len(shape.launches) >= _LONG_PROGRAM
+        tensors = {place: value for place, value in enumerate(inputs) if isinstance(value, Held)}
+        # A long program has its tensors copied in, so that its commands do not depend on where those lie.
+        in_place = {} if is_long else tensors
         outputs = range(len(inputs), len(inputs) + len(shape.output_sizes))
-        with gpu.opened() as device:
-            # Tensors are bound where they lie. All else is in the arena.
-            held = {place: value for place, value in enumerate(inputs) if isinstance(value, Held)}
-            held |= {place: Held(gpu, gpu.buffer(shape.bytes[place])) for place in outputs if resident}
-            with gpu.lock:
-                buffers = [
-                    held[place].buffer
-                    if place in held
-                    else self._arena.buffer(self._arena_number[place], padded(size))
-                    for place, size in enumerate(shape.bytes)
-                ] + self._constants
-                for place, value in enumerate(inputs):
-                    if not isinstance(value, Held):
-                        gpu.write(buffers[place], value)
-                if self._loaded is not shape:
-                    self._loaded = None
-                    gpu.write(self._uniforms, shape.parameters)
-                    self._loaded = shape
-                encoder = self._encode(shape, buffers, held)
-                wanted = [(self._fault, 1, _FAULT)] if self._fault else []
-                if not resident:
-                    dtypes = (view.dtype for view in self._graph.outputs)
-                    wanted += zip(
-                        (buffers[place] for place in outputs), shape.output_sizes, dtypes, strict=True
-                    )
-                staged = [
-                    (gpu.stage(encoder, b, size * dtype.itemsize), size, dtype) for b, size, dtype in wanted
-                ]
-                device.queue.submit([encoder.finish()])
-            results = gpu.read(staged)
-        if self._fault and (fault := results.pop(0)[0]):
-            raise self._graph.nodes[~fault].fault()
-        return [held[place] for place in outputs] if resident else results
+        with gpu.opened() as device, gpu.lock:
+            buffers = {
+                place: self._arena.buffer(self._arena_number[place], padded(size))
+                for place, size in enumerate(shape.bytes)
+                if place not in in_place and not (resident and place in outputs)
+            }
+            writes = [
+                (buffers[place], value) for place, value in enumerate(inputs) if not isinstance(value, Held)
+            ]
+            is_repeat, self._loaded = self._loaded is shape, None
+            if not is_repeat:
+                writes.append((self._uniforms, shape.parameters))
+                writes += [(self._fault, np.zeros(1, _FAULT))] if self._fault else []
+            reads = [Read(self._fault, 1, _FAULT)] if self._fault else []
+            if not resident:
+                dtypes = (view.dtype for view in self._graph.outputs)
+                reads += map(Read, (buffers[place] for place in outputs), shape.output_sizes, dtypes)
+            arriving = gpu.transfers.write(writes) + [
+                Copy(held.buffer, 0, buffers[place], 0, held.buffer.size)
+                for place, held in tensors.items()
+                if is_long
+            ]
+            leaving = gpu.transfers.plan_reads(reads)
 
-    def _encode(self, shape: _Shape, buffers: list[GpuBuffer], held: dict[int, Held]) -> Any:
-        groups = self._arena.bind_groups.setdefault(self, {})
-        passing = {step for place in held for step in self.steps_using[self._arena_number[place]]}
-        encoder = self._gpu.device.create_command_encoder()
-        if self._fault:
-            encoder.clear_buffer(self._fault)
-        commands = encoder.begin_compute_pass()
-        for step, pipeline, x, y in shape.launches:
-            if step in passing:
-                group = self._bind_group(step, buffers)
-            elif (group := groups.get(step)) is None:
-                group = groups[step] = self._bind_group(step, buffers)
-            commands.set_pipeline(pipeline)
-            commands.set_bind_group(0, group)
-            commands.dispatch_workgroups(x, y)
-        commands.end()
-        return encoder
+            attached = self._arena.attachments.setdefault(self, Attachments())
+            encode = partial(
+                self._encode, attached, shape, buffers, in_place, outputs if resident else (), leaving
+            )
+            run, attached.ahead = attached.ahead, None
+            if run is None or (run.shape, bool(run.tensors), run.copies) != (shape, resident, leaving):
+                run = encode()
+            native.submit(
+                device, [native.encode(device, arriving), run.commands] if arriving else [run.commands]
+            )
+            if is_long and is_repeat:
+                attached.ahead = encode()
+            results = gpu.transfers.read(reads, leaving)
+            if self._fault and (fault := results.pop(0)[0]):
+                raise self._graph.nodes[~fault].fault()
+            self._loaded = shape
+        return list(run.tensors.values()) if resident else results
+
+    def _encode(
+        self,
+        attached: Attachments,
+        shape: _Shape,
+        in_arena: dict[int, GpuBuffer],
+        inputs: dict[int, Held],
+        resident: Sequence[int],
+        copies: list[Copy],
+    ) -> _Encoded:
+        outputs = {place: Held(self._gpu, shape.bytes[place]) for place in resident}
+        passing = {place: held.buffer for place, held in (inputs | outputs).items()}
+        buffers = in_arena | passing | dict(enumerate(self._constants, len(shape.bytes)))
+        work = []
+        for step, pipeline, columns, rows in shape.launches:
+            places = self._places[step]
+            lasts = passing.keys().isdisjoint(places)
+            if not (kept := lasts and attached.bind_groups.get(step)):
+                bound = [buffers[place] for place in places]
+                kept = bound, self._bind_group(step, bound)
+                if lasts:
+                    attached.bind_groups[step] = kept
+            work.append(Work(pipeline, kept[1], columns, rows))
+        return _Encoded(shape, native.encode(self._gpu.device, (), work, copies), outputs, copies)
 
     def _bind_group(self, step: int, buffers: list[GpuBuffer]) -> Any:
         shader, (start, words) = self._shaders[step][0], self._ranges[step]
-        bound = [buffers[place] for place in self._places[step]] + [self._fault] * shader.faults
-        resources = [{"buffer": self._uniforms, "offset": 4 * start, "size": 4 * words}, *bound]
-        entries = [{"binding": number, "resource": resource} for number, resource in enumerate(resources)]
-        return self._gpu.device.create_bind_group(layout=self._gpu.layout(*shader.bindings), entries=entries)
+        storage = [(buffer, 0, buffer.size) for buffer in (*buffers, *[self._fault] * shader.faults)]
+        layout = self._gpu.layout(*shader.bindings)
+        return native.bind_group(self._gpu.device, layout, [(self._uniforms, 4 * start, 4 * words), *storage])

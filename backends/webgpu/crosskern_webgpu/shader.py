@@ -1,6 +1,7 @@
 """A dispatch, and the shader that it runs."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, NamedTuple
@@ -8,12 +9,14 @@ from typing import Any, NamedTuple
 import jinja2
 
 from crosskern.ir.dtypes import DType
-from crosskern.ir.sizes import Size, divisible, same
+from crosskern.ir.sizes import Size, derived, divisible, same
 from crosskern.ir.views import View
 
 from . import wgsl
 
 THREADS = 256  # in a workgroup
+
+_NEVER_BAKED = re.compile("number|offset|constant|high")  # so that steps of one shape share a pipeline
 
 
 class Access(NamedTuple):
@@ -45,6 +48,7 @@ class Shader:
     lanes: int
     faults: bool
     options: tuple[tuple[str, Any], ...]
+    baked: tuple[tuple[str, int], ...]  # parameters that are written into the source
 
     @property
     def bindings(self) -> tuple[int, int]:
@@ -52,7 +56,9 @@ class Shader:
         return len(self.views) - 1, 1 + self.faults
 
     def source(self) -> str:
-        return _templates().get_template(self.template).render(vars(self) | dict(self.options))
+        text = _templates().get_template(self.template).render(vars(self) | dict(self.options))
+        literals = {f"p.{name}": f"{value}i" for name, value in self.baked}
+        return re.sub(r"\bp\.\w+", lambda match: literals.get(match[0], match[0]), text)
 
 
 @dataclass(frozen=True)
@@ -76,6 +82,7 @@ class Dispatch:
     lanes: int = 1
     faults: bool = False
     choice: Size = 0
+    specialised: bool = False  # on its fixed sizes and strides, which turns divisions into multiplications
 
     def parameters(self, number: int) -> dict[str, Size]:
         """The fields of the shader's uniform `p`, each an i32."""
@@ -89,18 +96,19 @@ class Dispatch:
             found |= {f"constant{index}": bits - high * 2**32, f"high{index}": bits // 2**32}
         return found
 
-    def shaders(self, parameters: Sequence[str]) -> list[Shader]:
+    def shaders(self, parameters: dict[str, Size]) -> list[Shader]:
         views = tuple(Access(view.dtype, view.rank, self._pattern(view)) for view in self.views)
+        baked = tuple(
+            (name, value)
+            for name, value in parameters.items()
+            if self.specialised
+            and isinstance(value, int)
+            and 0 < value < 2**24
+            and not _NEVER_BAKED.match(name)
+        )
+        common = views, tuple(parameters), self.lanes, self.faults
         return [
-            Shader(
-                launch.template,
-                views,
-                tuple(parameters),
-                self.lanes,
-                self.faults,
-                tuple(launch.options.items()),
-            )
-            for launch in self.launches
+            Shader(launch.template, *common, tuple(launch.options.items()), baked) for launch in self.launches
         ]
 
     def _pattern(self, view: View) -> str:
@@ -109,6 +117,12 @@ class Dispatch:
         if view is not self.views[-1] and same(view.strides[-1], 0):
             return "repeat"
         return "vector" if is_vectorial(view) else "strided"
+
+
+def per_shape(launches: list[Launch], rule: Callable[..., int], *sizes: Size) -> tuple[list[Launch], Size]:
+    """A dispatch's launches and choice, where `rule(*sizes)` picks the launch. Fixed sizes need only one."""
+    choice = derived(rule, *sizes)
+    return ([launches[choice]], 0) if isinstance(choice, int) else (launches, choice)
 
 
 def is_vectorial(view: View) -> bool:

@@ -18,6 +18,11 @@ def wgsl_type(dtype: DType) -> str:
     return "Long" if dtype.itemsize == 8 else f"{dtype.kind}32"
 
 
+def shared_type(dtype: DType) -> str:
+    """For workgroup memory, where NVIDIA's driver loses updates to an array of bool."""
+    return "u32" if dtype == BOOL else wgsl_type(dtype)
+
+
 def _family(dtype: DType) -> str:
     """The suffix of the functions for this type."""
     return f"{dtype.kind}64" if dtype.itemsize == 8 else wgsl_type(dtype)

@@ -1,8 +1,7 @@
 """A call of an operator: at once, as a cached graph of it alone, or into the graph being traced."""
 
-import copy
 import inspect
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
@@ -11,17 +10,17 @@ import numpy as np
 
 from ..definitions import OPERATORS, slicing
 from ..definitions.operator import SCALARS, Arguments, Operator
-from ..definitions.parameters import Checked
 from ..ir.backend import Backend
 from ..ir.errors import blamed_on
 from ..ir.views import View
 from ..runtime import selection
 from ..runtime.executor import Executor
 from ..runtime.values import Resident
-from .tensor import runnable, unwrap, wrap
+from .tensor import require_runnable, unwrap, wrap
 from .tracing import active
 
 MOST_CALLS = 512  # distinct combinations of operator, attributes and specs that stay compiled
+_SIMPLE = {int, float, bool, str, type(None)}
 
 
 def public(operator: Operator) -> Callable[..., Any]:
@@ -45,30 +44,43 @@ def public(operator: Operator) -> Callable[..., Any]:
 def bound(operator: Operator, args: Sequence[Any], kwargs: Arguments) -> Arguments:
     # `concat([a, b])` means `concat(a, b)`: as one array, the list would be stacked without a word.
     if operator.variadic and len(args) == 1 and isinstance(args[0], list | tuple):
-        args = args[0]
+        args = args if args[0] and all(type(item) in SCALARS for item in args[0]) else args[0]
     return operator.bind(args, kwargs)
+
+
+def _plain(static: Any) -> Any:
+    """A static argument as data of its own, which `_frozen` describes in full."""
+    if type(static) in _SIMPLE or isinstance(static, type | np.generic | str | bytes | set | dict):
+        return static
+    if hasattr(static, "__array__"):
+        return np.array(static)
+    if isinstance(static, Iterable):
+        return (list if type(static) is list else tuple)(map(_plain, static))
+    return static
 
 
 def _frozen(value: Any) -> object:
     """Equal only for values that every definition treats alike; 1, 1.0 and True are not."""
-    if isinstance(value, list | tuple):
+    if type(value) in (int, str):
+        return value
+    if type(value) in (list, tuple):
         return tuple(map(_frozen, value))
-    if isinstance(value, np.ndarray):
+    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
         return value.dtype, value.shape, value.tobytes()
-    return value if type(value) in (int, str) else (type(value), repr(value))
+    return type(value), repr(value.tolist() if isinstance(value, np.ndarray) else value)
 
 
 @dataclass(frozen=True)
 class _Call:
-    operator: Operator
-    backend: Backend
     key: Hashable
-    arguments: Arguments = field(compare=False)  # without the operands
+    operator: Operator = field(compare=False)
+    backend: Backend = field(compare=False)
+    arguments: Arguments = field(compare=False)
 
 
 @lru_cache(MOST_CALLS)
 def _executor(call: _Call) -> Executor:
-    operator, arguments = call.operator, copy.deepcopy(call.arguments)
+    operator, arguments = call.operator, call.arguments
 
     def trace(views: Sequence[View]) -> dict[str, View]:
         result = operator.apply(operator.with_operands(arguments, views), operator.name)
@@ -81,29 +93,18 @@ def _run(operator: Operator, arguments: Arguments, backend: str | None) -> Any:
     given = list(operator.operands(arguments))
     values: list[Any] = [value if type(value) in SCALARS else unwrap(name, value) for name, _, value in given]
     name = selection.requested(backend, (value.backend for value in values if isinstance(value, Resident)))
-    target = selection.named(
-        "cpu" if name == "auto" else name
-    )  # a GPU's copies would cost more than the work
-    values = operator.typed_operands(operator.with_operands(arguments, values))
-    values = [runnable(name, value, target) for (name, _, _), value in zip(given, values, strict=True)]
+    target = selection.named("cpu" if name == "auto" else name)  # a GPU would spend longer on the copies
+    if any(type(value) in SCALARS for value in values):
+        values = operator.typed_operands(operator.with_operands(arguments, values))
+    for (name, _, _), value in zip(given, values, strict=True):
+        require_runnable(name, value, target)
 
-    arguments = operator.with_operands(arguments, [None] * len(values))
-    for name, value in arguments.items():
-        if isinstance(operator.parameters[name].kind, Checked):
-            arguments[name] = _on_host(value)
-    key = tuple((name, _frozen(value)) for name, value in arguments.items())
+    # The cache keeps these, so they must not hold on to the operands.
+    arguments = {n: _plain(v) for n, v in operator.with_operands(arguments, [None] * len(values)).items()}
     specs = tuple((value.shape, value.dtype) for value in values)
-    results = _executor(_Call(operator, target, (key, specs), arguments)).run(values)
+    key = operator, target, specs, tuple(arguments), _frozen(tuple(arguments.values()))
+    results = _executor(_Call(key, operator, target, arguments)).run(values)
     return wrap(results[""]) if "" in results else tuple(map(wrap, results.values()))
-
-
-def _on_host(static: Any) -> Any:
-    """A static argument as plain data, which its `repr` or its bytes describe in full."""
-    if isinstance(static, list | tuple):
-        return type(static)(map(_on_host, static)) if type(static) in (list, tuple) else tuple(static)
-    if hasattr(static, "__array__") and not isinstance(static, type | np.generic):
-        return np.asarray(static)
-    return tuple(static) if isinstance(static, Iterator) else static
 
 
 FUNCTIONS = {operator.name: public(operator) for operator in OPERATORS.values()}

@@ -4,16 +4,15 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from ..definitions.builder import spec_of
 from ..ir.backend import Backend
-from ..ir.dtypes import Array, DType
+from ..ir.dtypes import DType
 from ..ir.errors import InvalidArgument
 from ..ir.sizes import present
 from ..ir.spec import Spec
 from ..ir.views import View
-from ..runtime.values import Value, as_array
+from ..runtime.values import Value
+from .snapshots import Snapshots
 from .tracing import Recording, Tracer, active
 
 
@@ -24,9 +23,12 @@ class Function:
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        if not callable(function):
-            raise InvalidArgument(f"function is {function!r}; expected a function of crosskern.ops calls")
-        parameters = inspect.signature(function).parameters.values()
+        try:
+            parameters = inspect.signature(function).parameters.values()
+        except (TypeError, ValueError):
+            raise InvalidArgument(
+                f"function is {function!r}; expected a function of crosskern.ops calls"
+            ) from None
         if any(p.kind == p.VAR_POSITIONAL for p in parameters):
             raise InvalidArgument("function takes *arguments; expected a named parameter for each input")
         required = [p for p in parameters if p.default is p.empty and p.kind != p.VAR_KEYWORD]
@@ -34,7 +36,7 @@ class Function:
         self._by_keyword = [p.name for p in required if p.kind == p.KEYWORD_ONLY]
         self._seen: list[list[tuple[int, ...]]] = []  # the input shapes of each trace
         self._recordings: dict[tuple[DType, ...], Recording] = {}
-        self._arrays: list[tuple[Any, Array]] = []  # those that the first trace used, each with its copy
+        self._snapshots = Snapshots()
         self.inputs: dict[str, Spec | None] = {p.name: None for p in required}
         self.outputs: dict[str, Spec | None] = {}
 
@@ -68,20 +70,8 @@ class Function:
         return results
 
     def _record(self, backend: Backend, views: Sequence[View]) -> dict[str, View]:
-        known = {_address(array): (array, copy) for array, copy in self._arrays}
-        # What the user has changed since keeps its old contents. What the function changes itself does not.
-        changed = {address for address, kept in known.items() if not _unchanged(*kept)}
-
-        def snapshot(name: str, array: Any) -> Array:
-            address = _address(array)
-            if address in changed or (address in known and _unchanged(*known[address])):
-                return known[address][1]
-            copy = as_array(name, array).copy()
-            if address in known or not self.outputs:
-                known[address] = array, copy  # holding the array keeps its address its own
-            return copy
-
-        tracer = Tracer(backend, views, snapshot)
+        self._snapshots.begin()
+        tracer = Tracer(backend, views, self._snapshots.of)
         arguments = dict(zip(self.inputs, tracer.tensors(0), strict=True))
         keywords = {name: arguments.pop(name) for name in self._by_keyword}
         token = active.set(tracer)
@@ -90,20 +80,10 @@ class Function:
         finally:
             active.reset(token)
         tracer.recording.results = {n: tracer.recorded(f"the result {n!r}", v) for n, v in returned.items()}
-        self._arrays = [kept for address, kept in known.items() if address in changed or _unchanged(*kept)]
+        self._snapshots.end()
         if not tracer.saw_shapes:
             self._recordings[tuple(view.dtype for view in views)] = tracer.recording
         return tracer.recording.outputs(tracer.views)
-
-
-def _address(array: Any) -> tuple[Any, ...]:
-    if isinstance(array, np.ndarray):
-        return array.ctypes.data, array.shape, array.strides, array.dtype
-    return (id(array),)
-
-
-def _unchanged(array: Any, copy: Array) -> bool:
-    return as_array("a constant", array).tobytes() == copy.tobytes()
 
 
 def _named(returned: Any) -> dict[str, Any]:

@@ -121,6 +121,8 @@ class Tensor:
     __hash__ = object.__hash__
 
     def __iter__(self) -> Any:
+        if not self.shape:
+            raise InvalidArgument("Tensor: it is a scalar; expected an axis to iterate over")
         return (self[index] for index in range(self.shape[0]))
 
     def __getitem__(self, index: Any) -> Tensor:
@@ -174,12 +176,15 @@ def unwrap(name: str, value: Any) -> Value | Traced:
     """A user's tensor or array, as the runtime takes it."""
     if isinstance(value, Tensor):
         return value._value
-    return value if isinstance(value, Resident | Traced) else as_array(name, value)
+    return as_array(name, value)
 
 
 def runnable(name: str, value: Any, backend: Backend | None = None) -> Value:
     """`unwrap`, for a call that computes now."""
-    found = unwrap(name, value)
+    return require_runnable(name, unwrap(name, value), backend)
+
+
+def require_runnable(name: str, found: Value | Traced, backend: Backend | None) -> Value:
     if isinstance(found, Traced):
         raise InvalidArgument(
             f"{name} is a traced tensor, which only crosskern.ops take, and only during its trace"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -19,6 +20,7 @@ from ..reference.backend import fold
 from .static import evaluate_static
 
 MOST_ELEMENTS = 2**40
+MOST_AXES = 32
 MOST_PINNED = 64  # elements of an input whose values shape the graph
 
 active: ContextVar[Builder | None] = ContextVar("builder", default=None)
@@ -60,13 +62,13 @@ class Builder:
 
     def _pin(self, buffer: Buffer) -> Array:
         number, peek = self._peeks[buffer]
-        if peek is None:
-            raise Undecided
-        if buffer.size > MOST_PINNED:
+        if (peek or is_fixed(buffer.size)) and buffer.size > MOST_PINNED:
             raise Unsupported(
                 "a shape or bound is computed from the elements of a large input; "
                 f"only constants, shapes and inputs of up to {MOST_PINNED} elements may decide one"
             )
+        if peek is None:
+            raise Undecided
         return self.pinned.setdefault(number, peek().copy())
 
     def finish(self, results: Sequence[View]) -> Graph:
@@ -101,8 +103,11 @@ def emit(primitive: Primitive, operands: Sequence[View], output: View) -> View:
 
 
 def require_fits(view: View) -> None:
-    if (is_fixed(view.size) or not current().scope.guessing) and present(view.size) > MOST_ELEMENTS:
-        raise Unsupported(f"a result has shape {view.shape}; the limit is {MOST_ELEMENTS:,} elements")
+    sizes = [present(size) for size in view.shape if is_fixed(size) or not current().scope.guessing]
+    if math.prod(filter(None, sizes)) > MOST_ELEMENTS or view.rank > MOST_AXES:
+        raise Unsupported(
+            f"a result has shape {view.shape}; the limits are {MOST_ELEMENTS:,} elements and {MOST_AXES} axes"
+        )
 
 
 def note(**adjusted: object) -> None:

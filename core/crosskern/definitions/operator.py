@@ -9,6 +9,7 @@ import types
 import typing
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, TypeAlias, TypeVar
 
 from ..ir.dtypes import BOOL, FLOAT32, INT64, DType, as_dtype, listed
@@ -55,16 +56,24 @@ class Operator:
         self.signature = inspect.signature(definition)
         self.parameters = {name: _parameter(p) for name, p in self.signature.parameters.items()}
         self.variadic = next((name for name, p in self.parameters.items() if p.is_variadic), "")
+        self._positional_names = lru_cache(self._check_call)  # `inspect` is slow
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Operator, (self.definition,)
 
-    def bind(self, args: Sequence[Any], kwargs: Arguments) -> Arguments:
-        """The arguments of a call by name, less those left at None. A variadic input is a tuple."""
+    def _check_call(self, count: int, keywords: tuple[str, ...]) -> list[str]:
         try:
-            given = self.signature.bind(*args, **kwargs).arguments
+            self.signature.bind(*range(count), **dict.fromkeys(keywords))
         except TypeError as error:
             raise InvalidArgument(f"{error}; the parameters are {', '.join(self.parameters)}") from None
+        return list(self.parameters)[:count]
+
+    def bind(self, args: Sequence[Any], kwargs: Arguments) -> Arguments:
+        """The arguments of a call by name, less those left at None. A variadic input is a tuple."""
+        names = self._positional_names(len(args), tuple(kwargs))
+        given = (
+            {self.variadic: tuple(args)} if self.variadic else dict(zip(names, args, strict=True))
+        ) | kwargs
         return {
             name: value
             for name, value in given.items()
@@ -140,7 +149,7 @@ class Operator:
             value = read(value).tolist()
         try:
             return kind.convert(value)
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError, OverflowError) as error:
             if isinstance(error, Error):
                 raise
             raise InvalidArgument(f"{name} is {value!r}; expected {kind.expected}") from None

@@ -146,10 +146,10 @@ def pad(
                 f"pads is {list(pads)}, which leaves axis {axis}, of size {size}, with {padded_size} "
                 "elements; expected 0 or more"
             )
-        kept = max(size + min(first, 0) + min(last, 0), 0)
+        kept = max(size + min(0, first) + min(0, last), 0)
         before[axis] = clamp(first, 0, padded_size)
         after[axis] = padded_size - kept - before[axis]
-        data = data.narrow(axis, clamp(-first, 0, size), kept)
+        data = data.narrow(axis, min(-min(0, first), size), kept)
     note(pads=(*before, *after))
     padded = [axis for axis in found if not (same(before[axis], 0) and same(after[axis], 0))]
     shape = [size + first + last for size, first, last in zip(data.shape, before, after, strict=True)]

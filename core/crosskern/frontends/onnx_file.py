@@ -3,6 +3,7 @@
 import graphlib
 import os
 import re
+from pathlib import Path
 from typing import Any
 
 import onnx
@@ -63,7 +64,8 @@ def _parse(source: object) -> onnx.ModelProto:
             model = onnx.load_model_from_string(bytes(source))
         elif isinstance(source, str | os.PathLike):
             what = repr(os.fspath(source))
-            model = onnx.load(source, format="protobuf")
+            model = onnx.load(source, format="protobuf", load_external_data=False)
+            _read_external_data(model.graph, Path(source))
         else:
             raise TypeError(f"it is a {type(source).__name__}; expected a path, bytes or a ModelProto")
     except DecodeError:
@@ -73,6 +75,23 @@ def _parse(source: object) -> onnx.ModelProto:
     if not model.graph.output:
         raise InvalidArgument(f"{what} is empty, or its graph has no outputs")
     return model
+
+
+def _read_external_data(graph: onnx.GraphProto, path: Path) -> None:
+    """onnx's own reader refuses symbolic links, of which Hugging Face's cache is made."""
+    folders = path.parent.resolve(), path.resolve().parent
+    for tensor in (*graph.initializer, *(attribute.t for node in graph.node for attribute in node.attribute)):
+        if external_data_helper.uses_external_data(tensor):
+            info = external_data_helper.ExternalDataInfo(tensor)
+            file = (path.parent / info.location).resolve()
+            if not any(map(file.is_relative_to, folders)) or (file.exists() and not file.is_file()):
+                raise ValueError(f"its external data, {info.location!r}, is not a file in the model's folder")
+            with file.open("rb") as data:
+                data.seek(info.offset or 0)
+                tensor.raw_data = data.read(
+                    -1 if info.length is None else min(info.length, file.stat().st_size)
+                )
+            tensor.data_location = onnx.TensorProto.DEFAULT
 
 
 def _running_order(graph: onnx.GraphProto, given: set[str]) -> list[int]:

@@ -77,10 +77,10 @@ class Network:
                         raise
                 except Undecided:
                     pass
-        # The inputs count too, in case no node that reads them could be built.
-        ends = [
-            Node(Primitive(), (), View.new((), t), (f"input {n!r}",)) for n, t in self.input_types.items()
-        ]
+        # Types that come in by an input or a Cast count, even where the nodes around could not be built.
+        types = {f"input {name!r}": dtype for name, dtype in self.input_types.items()}
+        types |= {call.label: call.attributes["to"] for call in self.calls if "to" in call.attributes}
+        ends = [Node(Primitive(), (), View.new((), dtype), (label,)) for label, dtype in types.items()]
         return ends + builder.nodes, reasons
 
     def admit(self, values: Sequence[Value]) -> Sequence[Value]:

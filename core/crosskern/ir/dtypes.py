@@ -34,7 +34,7 @@ def as_dtype(name: Any) -> DType:
             raise TypeError
         if (dtype := np.dtype(name)).hasobject:
             raise TypeError
-    except TypeError:
+    except (TypeError, ValueError, SyntaxError):
         raise InvalidArgument(f"{name!r} is not a type; expected one of {listed(ALL)}") from None
     # Extension types such as float8_e5m2 call themselves floats too, and are told apart by their size.
     if (canonical := _CANONICAL.get((dtype.kind, dtype.itemsize))) is None:

@@ -1,8 +1,5 @@
 """The errors that crosskern raises."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 
 class Error(Exception):
     """The base of every crosskern error."""
@@ -24,12 +21,15 @@ class DeviceError(Error):
     """The device failed or ran out of memory."""
 
 
-@contextmanager
-def blamed_on(culprit: str) -> Iterator[None]:
+class blamed_on:  # a class costs a tenth of what `contextmanager` does, on every call
     """Begin the message of any error raised inside with the operator or node at fault."""
-    try:
-        yield
-    except Error as error:
-        if not str(error).startswith(f"{culprit}: "):
-            error.args = (f"{culprit}: {error}",)
-        raise
+
+    def __init__(self, culprit: str) -> None:
+        self._prefix = f"{culprit}: "
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, Error) and not str(error).startswith(self._prefix):
+            error.args = (self._prefix + str(error),)

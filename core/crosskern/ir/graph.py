@@ -84,6 +84,13 @@ def readers(nodes: Iterable[Node]) -> defaultdict[Buffer, set[Node]]:
     return found
 
 
+def writers(nodes: Iterable[Node]) -> defaultdict[Buffer, list[Node]]:
+    found: defaultdict[Buffer, list[Node]] = defaultdict(list)
+    for node in nodes:
+        found[node.output.buffer].append(node)
+    return found
+
+
 def needed_for(views: Iterable[View], nodes: Iterable[Node]) -> tuple[Node, ...]:
     """Those of `nodes` that the views depend on."""
     wanted = {view.buffer for view in views}

@@ -6,6 +6,7 @@ each primitive's exact meaning.
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple
 
@@ -100,6 +101,12 @@ class Window(Fusible):
         return 1 + self.weighted
 
     @property
+    def run(self) -> int:
+        """A long sum is taken in runs of this many taps, to keep its rounding error small. Otherwise 0."""
+        is_long = math.prod(slide.taps for slide in self.slides) > 1024
+        return 1024 if is_long and self.kind == "sum" and self.term.dtype.kind == "f" else 0
+
+    @property
     def expressions(self) -> tuple[Expr, ...]:
         return (self.term, self.result)
 
@@ -153,6 +160,6 @@ class Concat(Primitive):
 
 @dataclass(frozen=True, eq=False)
 class Pad(Primitive):
-    """Operand 0 placed at `before`, amid the scalar operand 1. Backends get it as Maps."""
+    """Operand 0 placed at `before`, amid the scalar operand 1. Backends get it as Maps or a Window."""
 
     before: Shape

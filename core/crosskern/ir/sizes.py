@@ -9,6 +9,7 @@ that leave no guard: `same`, `divisible`, `derived`, `smaller`, `larger`, `typic
 from __future__ import annotations
 
 import math
+import numbers
 import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -43,6 +44,7 @@ class Scope:
     def __init__(self, *, guessing: bool = False) -> None:
         self.guessing = guessing  # no input has been seen: the present sizes are stand-ins
         self.dimensions: dict[object, Symbolic] = {}
+        self.derivations: dict[tuple[object, ...], str] = {}
         self.guards: dict[tuple[str, Relation], tuple[Symbolic, bool]] = {}
 
     def dimension(self, name: object, present: int) -> Symbolic:
@@ -206,6 +208,7 @@ def _fix_for(name: str, function: Callable[..., Any]) -> None:
 for _function in "truediv", "pow", "lshift", "rshift", "and", "or", "xor":
     _fix_for(_function, getattr(operator, f"__{_function}__"))
 _fix_for("divmod", divmod)
+numbers.Integral.register(Symbolic)
 
 
 def _terms(size: object) -> Terms | None:
@@ -263,7 +266,8 @@ def derived(function: Callable[..., int], *sizes: Size) -> Size:
     scope = next((size.scope for size in sizes if isinstance(size, Symbolic)), None)
     if scope is None:
         return value
-    name = f"f{id(function):x}({','.join(str(key(size)) for size in sizes)})"
+    # Numbered, since a name that spelled out its arguments would double in length with each nesting.
+    name = scope.derivations.setdefault((function, *map(key, sizes)), f"f{len(scope.derivations)}")
     return Symbolic(scope, {(Atom(name, value, function, sizes),): 1})
 
 

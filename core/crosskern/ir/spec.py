@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from numbers import Integral
 
-import numpy as np
 from numpy.typing import DTypeLike
 
 from .dtypes import DType, as_dtype
@@ -31,6 +31,6 @@ class Spec:
 def _dimension(size: object) -> int | str | None:
     if size is None or isinstance(size, str):
         return size
-    if isinstance(size, int | np.integer) and size >= 0:
+    if isinstance(size, Integral) and int(size) >= 0:
         return int(size)
     raise InvalidArgument(f"shape holds {size!r}; expected a size of 0 or more, a name or None")

@@ -1,16 +1,16 @@
 """Graph in, graph out: from what the definitions built to what a backend compiles."""
 
-from collections import defaultdict
 from dataclasses import replace
 
 from ..ir.backend import Backend
-from ..ir.graph import Graph, Node, needed_for
-from ..ir.views import Buffer
+from ..ir.graph import Graph, needed_for, writers
+from ..ir.primitives import Map
 from ..reference.backend import fold
 from .convolutions import fold_pads, fold_scales, specialise
 from .copies import expand
 from .fusion import fuse, has_one_variable
 from .memory import plan_memory
+from .rows import fuse_rows
 
 
 def prepare(graph: Graph, backend: Backend, *, fast: bool) -> Graph:
@@ -18,19 +18,18 @@ def prepare(graph: Graph, backend: Backend, *, fast: bool) -> Graph:
     graph = fold_pads(graph)
     if fast:
         graph = fold_scales(fuse(graph, has_one_variable))
-    graph = specialise(fuse(expand(graph)))
+    graph = specialise(fuse_rows(fuse(expand(graph))))
     graph = replace(graph, nodes=tuple(lowered for node in graph.nodes for lowered in backend.lower(node)))
     return plan_memory(_prepack(graph))
 
 
 def _prepack(graph: Graph) -> Graph:
     """Run now the copies that a backend has asked for of its constant operands."""
-    writers: defaultdict[Buffer, list[Node]] = defaultdict(list)
-    for node in graph.nodes:
-        writers[node.output.buffer].append(node)
     outputs = {view.buffer for view in graph.outputs}
-    for buffer, nodes in writers.items():
-        if buffer not in outputs and all(node.is_constant for node in nodes):
+    for buffer, nodes in writers(graph.nodes).items():
+        if buffer not in outputs and all(
+            isinstance(node.primitive, Map) and node.is_constant for node in nodes
+        ):
             fold(nodes)
     return replace(
         graph, nodes=needed_for(graph.outputs, (n for n in graph.nodes if n.output.buffer.data is None))

@@ -86,7 +86,11 @@ def _with_scaled_weights(node: Node) -> Node | None:
 
     columns = (*weights.shape[: node.output.rank - 2], 1, weights.shape[-1])
     slope, intercept = (np.broadcast_to(values, columns).astype(FLOAT32) for values in (slope, intercept))
-    weights = weights * np.expand_dims(slope, tuple(range(1, 1 + weights.ndim - slope.ndim)))
+    try:
+        with np.errstate(under="raise"):
+            weights = weights * np.expand_dims(slope, tuple(range(1, 1 + weights.ndim - slope.ndim)))
+    except FloatingPointError:  # a weight would vanish
+        return None
     if not (np.isfinite(weights).all() and np.isfinite(intercept).all()):
         return None
     extra = View.constant(intercept).broadcast(node.output.shape)

@@ -1,11 +1,13 @@
-"""Turns Concat and Pad into Maps that each write a part of one buffer."""
+"""Turns Concat and Pad into what backends have: mostly Maps that each write a part of one buffer."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
+from ..ir.dtypes import FLOAT32
+from ..ir.expressions import Expr, operand, select, total
 from ..ir.graph import Graph, Node
-from ..ir.primitives import Concat, Pad, Scatter
-from ..ir.sizes import Size, same
+from ..ir.primitives import Concat, Pad, Scatter, Slide, Window
+from ..ir.sizes import Shape, Size, same
 
 
 def expand(graph: Graph) -> Graph:
@@ -23,6 +25,8 @@ def _parts(node: Node) -> Iterator[Node]:
             for view in node.operands:
                 yield node.copy(view, output.narrow(axis, start, view.shape[axis]))
                 start += view.shape[axis]
+        case Pad(before) if _pads_rows(node):
+            yield _as_window(node, before)
         case Pad(before):
             source, value = node.operands
             for axis in output.order:  # peel the borders, so that each element is written once
@@ -39,3 +43,22 @@ def _parts(node: Node) -> Iterator[Node]:
             yield node
         case _:
             yield node
+
+
+def _pads_rows(node: Node) -> bool:
+    """Then its borders are slivers of cache lines, which are dear to write in a pass of their own."""
+    axis = node.output.order[-1]
+    return node.output.rank > 1 and not same(node.output.shape[axis], node.operands[0].shape[axis])
+
+
+def _as_window(node: Node, before: Shape) -> Node:
+    """The maximum over one tap is that element."""
+    (source, value), output = node.operands, node.output
+    sizes = zip(output.shape, source.shape, before, strict=True)
+    slides = [Slide(padded, before=first, after=padded - size - first) for padded, size, first in sizes]
+    result = select(Expr("count", FLOAT32) < 1, operand(1, value.dtype), total(source.dtype))
+    window = Window(result, tuple(slides[axis] for axis in output.order), "max", operand(0, source.dtype))
+    source, value, output = (
+        v.transpose(output.order) for v in (source, value.broadcast(output.shape), output)
+    )
+    return Node(window, (source, value), output, node.origins)

@@ -3,15 +3,14 @@
 A copy is a Map too, so fusing one makes its producer write straight into a concatenation or a transpose.
 """
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ..ir.expressions import Expr, operand
-from ..ir.graph import MOST_OPERANDS, Graph, Node, readers
+from ..ir.graph import MOST_OPERANDS, Graph, Node, readers, writers
 from ..ir.primitives import Fusible, Map
 from ..ir.sizes import same
-from ..ir.views import Buffer, View, transfer
+from ..ir.views import View, transfer
 
 LONGEST_EXPRESSION = 64
 
@@ -24,15 +23,13 @@ def fuse(graph: Graph, admits: Callable[[Node], bool] = lambda node: True) -> Gr
     """Merge each Map that `admits` allows with the producers that only it reads."""
     outputs = {view.buffer for view in graph.outputs}
     reading = readers(graph.nodes)
-    writers: defaultdict[Buffer, list[Node]] = defaultdict(list)
-    for node in graph.nodes:
-        writers[node.output.buffer].append(node)
+    writing = writers(graph.nodes)
     position = {node: number for number, node in enumerate(graph.nodes)}
     absorbed: set[Node] = set()
 
     def absorb_one(consumer: Node) -> Node | None:
         private = (v.buffer for v in consumer.operands if reading[v.buffer] == {consumer})
-        producers = [writers[b][0] for b in private if b not in outputs and len(writers[b]) == 1]
+        producers = [writing[b][0] for b in private if b not in outputs and len(writing[b]) == 1]
         # Maps first: once it is an epilogue, the consumer takes in nothing more.
         for producer in sorted(producers, key=lambda p: (not isinstance(p.primitive, Map), -position[p])):
             if admits(consumer) and (merged := _merge(producer, consumer)):

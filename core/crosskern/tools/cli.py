@@ -30,7 +30,7 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of a ta
 def _reporting_errors() -> Iterator[None]:
     try:
         yield
-    except Error as error:
+    except (Error, MemoryError) as error:
         typer.echo(f"error: {error}", err=True)
         raise typer.Exit(2) from None
 
@@ -76,6 +76,8 @@ def run(
 ) -> None:
     """Run a model once, and summarise its outputs."""
     with _reporting_errors():
+        if output and output.suffix.lower() != ".npz":
+            raise InvalidArgument(f"run: --output is {str(output)!r}; expected a name that ends in .npz")
         start = time.perf_counter()
         loaded = load(model, backend=backend, threads=threads)
         results = loaded.run(gather_feeds(loaded, inputs or [], dim or [], seed))

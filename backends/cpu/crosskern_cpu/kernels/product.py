@@ -6,7 +6,7 @@ A convolution differs only in where a tile's rows lie: at each tap, at a pixel o
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from crosskern.ir.dtypes import BOOL, DType, working
 from crosskern.ir.formulas import Constants, Formula
@@ -25,6 +25,7 @@ from .window import taps
 _PANEL_BUDGET = 256 * 1024  # bytes of panels that a task goes through for each tile of rows: they stay in L2
 _TASKS_PER_THREAD = 8
 _SHORT_TILE = 2  # rows in the tiles that finish a block
+_RUN = 4096  # a deep product is summed in runs, which keeps its rounding error small
 _CACHE_LINE = 64
 
 
@@ -95,6 +96,13 @@ def lower_product(node: Node, primitive: Matmul | Conv, tuned: bool) -> Iterator
     yield replace(node, primitive=Packed(primitive.result, slides, tile), operands=operands)
 
 
+class _Rows(NamedTuple):
+    top: Value
+    height: int
+    end: Value  # of the block
+    turn: Value  # this tile's number in the block
+
+
 @dataclass(frozen=True)
 class _Product:
     tile: Tile
@@ -112,44 +120,40 @@ class _Product:
             bottom = (top + sizes["block"]).at_most(views[-1].shape[0])
             remainder = divmod(bottom - top, tile.rows)[1]
             # A remainder that nearly fills a tile is cheaper as a whole one.
-            turn = (remainder > tile.rows - _SHORT_TILE).select(bottom, bottom - remainder)
-            for row in code.range(top, turn, tile.rows):
-                self._rows(frame, views, row, tile.rows, bottom, panels, divmod(row - top, tile.rows)[0])
+            rest = (remainder > tile.rows - _SHORT_TILE).select(bottom, bottom - remainder)
+            for row in code.range(top, rest, tile.rows):
+                self._rows(
+                    frame, views, _Rows(row, tile.rows, bottom, divmod(row - top, tile.rows)[0]), panels
+                )
             if tile.rows > _SHORT_TILE:
-                for row in code.range(turn, bottom, _SHORT_TILE):
-                    self._rows(frame, views, row, _SHORT_TILE, bottom, panels, code.constant(0))
+                for row in code.range(rest, bottom, _SHORT_TILE):
+                    self._rows(frame, views, _Rows(row, _SHORT_TILE, bottom, code.constant(0)), panels)
 
-    def _rows(
-        self,
-        frame: Frame,
-        views: list[Operand],
-        top: Value,
-        height: int,
-        bottom: Value,
-        panels: tuple[Value, Value],
-        turn: Value,
-    ) -> None:
-        """Compute `height` rows from `top`, for each of the panels."""
+    def _rows(self, frame: Frame, views: list[Operand], rows: _Rows, panels: tuple[Value, Value]) -> None:
+        """Compute one tile of rows, for each of the panels."""
         code, tile, right, output = frame.code, self.tile, views[1], views[-1]
-        rows = (code.iota(height) + top).at_most(bottom - 1)  # past the end, the last row is computed again
-        corners = self._corners(frame, rows) if self.space else []
-        scratch = Pointer.on_stack(code, right.pointer.dtype, height * tile.columns)
+        numbers = (code.iota(rows.height) + rows.top).at_most(
+            rows.end - 1
+        )  # past the end, the last one again
+        corners = self._corners(frame, numbers) if self.space else [numbers]
+        scratch = Pointer.on_stack(code, right.pointer.dtype, rows.height * tile.columns)
+        whole, depth = Strip(rows.top, tile.lanes), frame.sizes["depth"]
         for panel in code.range(*panels):
-            sums = self._multiply(
-                frame, views, rows, corners, right.at(panel), self._upcoming(right, panel, panels, turn)
-            )
-            for number, total in enumerate(sums):
-                (scratch + number * tile.lanes).store(Strip(top, tile.lanes), total)
+            weights, upcoming = right.at(panel), self._upcoming(right, panel, panels, rows.turn)
+            for start in code.range(0, depth.at_least(1), _RUN):
+                run = start, (start + _RUN).at_most(depth)
+                sums = self._multiply(frame, views, corners, weights, upcoming, run)
+                for is_first in code.either(start.equals(0)):
+                    for number, total in enumerate(sums):
+                        place = scratch + number * tile.lanes
+                        place.store(whole, total if is_first else total + place.load(whole))
             # Through memory, so that the epilogue is emitted once and not for each register.
             left = panel * tile.columns
-            for row in code.range(top, (top + height).at_most(bottom)):
+            for row in code.range(rows.top, (rows.top + rows.height).at_most(rows.end)):
                 for strip in strips(left, (left + tile.columns).at_most(output.shape[1]), tile.lanes):
-                    total = (scratch + ((row - top) * tile.columns + strip.start - left)).load(
-                        Strip(top, tile.lanes)
-                    )
-                    output[row, strip] = frame.evaluate(
-                        self.result, tile.lanes, reading(views, row, strip), [total]
-                    )
+                    total = (scratch + ((row - rows.top) * tile.columns + strip.start - left)).load(whole)
+                    elements = reading(views, row, strip)
+                    output[row, strip] = frame.evaluate(self.result, tile.lanes, elements, [total])
 
     def _upcoming(self, right: Operand, panel: Value, panels: tuple[Value, Value], turn: Value) -> Pointer:
         """The part of the next task's panels to prefetch now. Successive tiles of rows share that out."""
@@ -165,45 +169,43 @@ class _Product:
             corners.insert(0, position * frame.sizes[f"stride{axis}"] - frame.sizes[f"before{axis}"])
         return [pixels, *corners]
 
-    def _sources(
-        self, frame: Frame, views: list[Operand], rows: Value, corners: list[Value]
-    ) -> Iterator[Value]:
+    def _sources(self, frame: Frame, views: list[Operand], corners: list[Value]) -> Iterator[Value]:
         """For each tap, the addresses of the tile's rows."""
         left = views[0]
         width = left.pointer.dtype.itemsize
-        if not self.space:
-            yield rows * left.strides[0] * width + left.pointer.address
-            return
-        origins = sum((c * s for c, s in zip(corners, left.strides, strict=False)), rows.like(0)) * width
+        origins = (
+            sum((c * s for c, s in zip(corners, left.strides, strict=False)), corners[0].like(0)) * width
+        )
         for tap in taps(frame, range(self.space)):
             shifts = [tap[axis] * frame.sizes[f"dilation{axis}"] for axis in range(self.space)]
             inside = frame.code.constant(1, BOOL)
             for corner, shift, size in zip(corners[1:], shifts, left.shape[1:], strict=False):
                 inside &= (corner + shift).within(size)
-            yield inside.select(origins + left.at(0, *shifts).address, views[-2].pointer.address)
+            addresses = origins + left.at(0, *shifts).address
+            yield inside.select(addresses, views[-2].pointer.address) if self.space else addresses
 
     def _multiply(
         self,
         frame: Frame,
         views: list[Operand],
-        rows: Value,
         corners: list[Value],
         panel: Pointer,
         upcoming: Pointer,
+        run: tuple[Value, Value],
     ) -> list[Value]:
-        code, tile, depth = frame.code, self.tile, frame.sizes["depth"]
+        """The tile's registers, summed over all taps and over one run of the depth."""
+        code, tile, depth, height = frame.code, self.tile, frame.sizes["depth"], corners[0].lanes
         strip, zero = Strip(depth, tile.lanes), code.constant(0, panel.dtype).spread(tile.lanes)
-        sums = [[Variable(zero) for _ in range(tile.vectors)] for _ in range(rows.lanes)]
+        line = min(tile.columns, _CACHE_LINE // panel.dtype.itemsize)
+        sums = [[Variable(zero) for _ in range(tile.vectors)] for _ in range(height)]
         done = Variable(code.constant(0))
-        for addresses in self._sources(frame, views, rows, corners):
-            sources = [Pointer.at(addresses[row], panel.dtype) for row in range(rows.lanes)]
+        for addresses in self._sources(frame, views, corners):
+            sources = [Pointer.at(addresses[row], panel.dtype) for row in range(height)]
             shallow = frame.baked["depth"]
-            for k in map(code.constant, range(shallow)) if shallow else code.range(0, depth, unroll=2):
+            for k in map(code.constant, range(shallow)) if shallow else code.range(*run, unroll=2):
                 weights = panel + (done.value + k) * tile.columns
                 vectors = [(weights + number * tile.lanes).load(strip) for number in range(tile.vectors)]
-                (
-                    upcoming + (done.value + k) * min(tile.columns, _CACHE_LINE // panel.dtype.itemsize)
-                ).prefetch()
+                (upcoming + (done.value + k) * line).prefetch()
                 for source, row in zip(sources, sums, strict=True):
                     element = source[k].spread(tile.lanes)
                     for vector, total in zip(vectors, row, strict=True):

@@ -43,6 +43,7 @@ class _Window:
     sliding: tuple[int, ...]  # the axes whose slides are not trivial
     weighted: bool
     counts_padding: bool
+    run: int
     lanes: int
 
     def emit(self, frame: Frame) -> None:
@@ -86,6 +87,7 @@ class _Window:
             lane_step = stride if stride and lane_step == 1 else sizes[f"stride{last}"] * lane_step
         nothing = neutral(code, self.kind, x.pointer.dtype, self.lanes)
         total, count = Variable(nothing), Variable(code.constant(0, INT32).spread(self.lanes))
+        earlier, in_run = Variable(nothing), Variable(code.constant(0))
         winner = Variable(code.constant(-1).spread(self.lanes))
 
         for tap in taps(frame, self.sliding, unrolled=strip.mask is None or last in self.sliding):
@@ -112,6 +114,16 @@ class _Window:
                 winner.value = (beats & inside).select(index, winner.value)
             total.value = combine(self.kind, total.value, term)
             count.value += (counted if self.counts_padding else inside).resize(INT32)
+            if self.run:
+                in_run.value += 1
+                with code.when(in_run.value.equals(self.run)):
+                    earlier.value, total.value, in_run.value = (
+                        earlier.value + total.value,
+                        nothing,
+                        code.constant(0),
+                    )
+        if self.run:
+            total.value += earlier.value
         return (winner if self.kind == "argmax" else total).value, count.value
 
 
@@ -120,7 +132,14 @@ def window_step(node: Node, window: Window, tuned: bool) -> Step:
     term, result = constants.formula(window.term), constants.formula(window.result)
     sliding = tuple(axis for axis, slide in enumerate(window.slides) if not slide.is_trivial)
     kernel = _Window(
-        window.kind, term, result, sliding, window.weighted, window.counts_padding, lanes_for(tuned)
+        window.kind,
+        term,
+        result,
+        sliding,
+        window.weighted,
+        window.counts_padding,
+        window.run,
+        lanes_for(tuned),
     )
     *outer, rows, _ = node.output.shape
     sizes = geometry(window.slides, sliding) | {f"index{a}": s for a, s in enumerate(window.index_strides)}

@@ -1,25 +1,28 @@
 {# Import with context. Coordinates are the variables i0, i1, ...; `live` is the number of lanes in range. #}
 
-{# Sets the first `count` coordinates from a flat index over the output's axes. #}
-# macro unravel(index, count)
+{# Sets the first `count` coordinates from a flat index over the output's axes, of which one may be in blocks. #}
+# macro unravel(index, count, blocked=none)
     var rest = {{ index }};
-    # for axis in range(count - 1, 0, -1)
-    let i{{ axis }} = i32(rest % u32(p.size{{ axis }}));
-    rest /= u32(p.size{{ axis }});
+    # for axis in range(count - 1, -1, -1)
+    # set size = "u32(p.blocks)" if axis == blocked else "u32(p.size%d)" % axis
+    let {{ "block" if axis == blocked else "i%d" % axis }} = i32(rest{{ " % " + size if axis }});
+    rest /= {{ size }};
     # endfor
-    # if count
-    let i0 = i32(rest);
-    # endif
+# endmacro
+
+{# The coordinates of the strip of the output that has the number `thread`. #}
+# macro strip(blocked=none)
+    # set last = views[-1].rank - 1
+    let i{{ last }} = i32(thread{% if last %} % u32(p.strips){% endif %}) * {{ lanes }};
+    let live = p.size{{ last }} - i{{ last }};
+    {{ unravel("thread / u32(p.strips)", last, blocked) }}
 # endmacro
 
 {# Gives this thread one strip of the output, or ends it. #}
-# macro own_strip()
-    # set last = views[-1].rank - 1
+# macro own_strip(blocked=none)
     let thread = workgroup * {{ THREADS }}u + local;
     if thread >= u32(p.threads) { return; }
-    let i{{ last }} = i32(thread{% if last %} % u32(p.strips){% endif %}) * {{ lanes }};
-    let live = p.size{{ last }} - i{{ last }};
-    {{ unravel("thread / u32(p.strips)", last) }}
+    {{ strip(blocked) }}
 # endmacro
 
 {# Where view `n` is at the coordinates, or at the first `count` of them. #}
@@ -40,12 +43,16 @@
 # endmacro
 
 {# Computes `result` and stores it. In `total`, LANE stands for the lane and {} for the total's number. #}
-# macro finish(total="total{}")
+# macro finish(total="total{}", count="count")
     # set out = views | length - 1
     {{ load_operands(result) }}
-    store({{ offset(out) }}, {{ step(out) }}, live, array(
+    store({{ offset(out) }}, {{ step(out) }}, live, {{ results(total, count) }});
+# endmacro
+
+# macro results(total="total{}", count="count")
+    array(
         # for lane in range(lanes)
-        {{ wgsl.call(result, "result", lane, total.replace("LANE", lane | string)) }},
+        {{ wgsl.call(result, "result", lane, total.replace("LANE", lane | string), count) }},
         # endfor
-    ));
+    )
 # endmacro

@@ -1,67 +1,95 @@
-{# A team of threads takes each row. They fold their shares of it, then each other's through workgroup memory. #}
+{#
+A team of threads takes each row. They fold their shares of it, then each other's through workgroup memory.
+The lanes run along the row, or else `across` rows, and then the folded axis is the second last.
+#}
 # extends "kernel.wgsl"
 # import "macros.wgsl" as m with context
+
+# set last, teams = views[0].rank - 1, THREADS // team
+# set folded, outcomes, apart = (last - 1, range(lanes), teams) if across else (last, [0], 1)
+# set width = 1 if across else lanes
+# set stride = team * width
 
 # block functions
 # for kind, term in folds
 {{ wgsl.function(term, "term%d" % loop.index0) }}
-{# NVIDIA's driver loses updates to an array of bool in workgroup memory. #}
-alias Share{{ loop.index0 }} = {{ wgsl.wgsl_type(term[-1].dtype) | replace("bool", "u32") }};
-var<workgroup> shares{{ loop.index0 }}: array<Share{{ loop.index0 }}, {{ THREADS }}>;
+var<workgroup> shares{{ loop.index0 }}: array<array<{{ wgsl.shared_type(term[-1].dtype) }}, {{ THREADS }}>, {{ outcomes | length }}>;
 # endfor
 {{ wgsl.function(result, "result") }}
 # endblock
 
 # block main
-    # set last, teams = views[0].rank - 1, THREADS // team
-    # set apart = teams if across else 1
-    # set stride = team * lanes
+    # set totals = "total{}_LANE" if across else "total{}_0"
     let member = local / {{ apart }}u % {{ team }}u;
     let row = workgroup * {{ teams }}u + local {{ "%% %du" % teams if across else "/ %du" % team }};
     let length = select(0, p.length, row < u32(p.rows));  // a team without a row must still meet the barriers
-    {{ m.unravel("row", last) }}
+    let live = {{ lanes }};  // there are several lanes only where the axis is a multiple of them
+    # if across
+    let i{{ last }} = i32(row % u32(p.strips)) * {{ lanes }};
+    {{ m.unravel("row / u32(p.strips)", folded) }}
+    # else
+    {{ m.unravel("row", folded) }}
+    # endif
 
     # for kind, term in folds
     # set n, dtype, op = loop.index0, term[-1].dtype, "add" if kind == "sum" else "max"
-    var total{{ n }} = {{ wgsl.neutral(kind, dtype) }};
+    # set nothing, T, Shared = wgsl.neutral(kind, dtype), wgsl.wgsl_type(dtype), wgsl.shared_type(dtype)
+    # for k in outcomes
+    var total{{ n }}_{{ k }} = {{ nothing }};
+    # endfor
     // In runs, which keeps the rounding error of a long sum small.
-    for (var start = i32(member) * {{ lanes }}; start < length; start += {{ 128 * stride }}) {
-        var run = {{ wgsl.neutral(kind, dtype) }};
-        for (var i{{ last }} = start; i{{ last }} < min(start + {{ 128 * stride }}, length); i{{ last }} += {{ stride }}) {
-            let live = length - i{{ last }};
-            {{ m.load_operands(term) }}
-            # for lane in range(lanes)
-            run = {{ wgsl.operation(op, dtype, "run", wgsl.call(term, "term%d" % n, lane)) }};
+    for (var start = i32(member) * {{ width }}; start < length; start += {{ 256 * stride }}) {
+        # for k in outcomes
+        var run{{ k }} = {{ nothing }};
+        # endfor
+        for (var at = start; at < min(start + {{ 256 * stride }}, length); at += {{ turns * stride }}) {
+            # for turn in range(turns)
+            {
+                // Past the end it loads again and drops that: with no branch, the loads overlap.
+                let is_real = at + {{ turn * stride }} < length;
+                let i{{ folded }} = select(at, at + {{ turn * stride }}, is_real);
+                {{ m.load_operands(term) }}
+                # for lane in range(lanes)
+                # set k = lane if across else 0
+                # set value = wgsl.call(term, "term%d" % n, lane, totals.replace("LANE", k | string))
+                run{{ k }} = {{ wgsl.operation(op, dtype, "run%d" % k, "select(%s, %s, is_real)" % (nothing, value)) }};
+                # endfor
+            }
             # endfor
         }
-        total{{ n }} = {{ wgsl.operation(op, dtype, "total%d" % n, "run") }};
+        # for k in outcomes
+        total{{ n }}_{{ k }} = {{ wgsl.operation(op, dtype, "total%d_%d" % (n, k), "run%d" % k) }};
+        # endfor
     }
-    # if team > 1
-    # set T = wgsl.wgsl_type(dtype)
-    shares{{ n }}[local] = Share{{ n }}(total{{ n }});
+    # set fan = [team, 16] | min
+    // Two rounds at most, since a barrier costs more than the additions that it would save.
+    # for step, count in [(fan, team // fan), (1, fan)] if count > 1
+    # for k in outcomes
+    shares{{ n }}[{{ k }}][local] = {{ Shared }}(total{{ n }}_{{ k }});
+    # endfor
     workgroupBarrier();
-    for (var half = {{ team // 2 }}u; half > 0u; half /= 2u) {
-        if member < half {
-            let other = {{ T }}(shares{{ n }}[local + half * {{ apart }}u]);
-            total{{ n }} = {{ wgsl.operation(op, dtype, "total%d" % n, "other") }};
-            shares{{ n }}[local] = Share{{ n }}(total{{ n }});
-        }
-        workgroupBarrier();
+    {
+        let first = local - {{ "(member - member %% %du)" % fan if step > 1 else "member" }} * {{ apart }}u;
+        # for k in outcomes
+        total{{ n }}_{{ k }} = {{ T }}(shares{{ n }}[{{ k }}][first]);
+        #   for other in range(1, count)
+        total{{ n }}_{{ k }} = {{ wgsl.operation(op, dtype, "total%d_%d" % (n, k), "%s(shares%d[%d][first + %du])" % (T, n, k, other * step * apart)) }};
+        #   endfor
+        # endfor
     }
-    total{{ n }} = {{ T }}(shares{{ n }}[local - member * {{ apart }}u]);
-    # endif
+    {{ "" if loop.last else "workgroupBarrier();" }}
+    # endfor
     # endfor
 
     # if spreads
-    for (var i{{ last }} = i32(member) * {{ lanes }}; i{{ last }} < length; i{{ last }} += {{ stride }}) {
-        let live = length - i{{ last }};
-        {{ m.finish() }}
+    for (var i{{ folded }} = i32(member) * {{ width }}; i{{ folded }} < length; i{{ folded }} += {{ stride }}) {
+        {{ m.finish(totals) }}
     }
     # else
     if member == 0u && row < u32(p.rows) {
-        let i{{ last }} = 0;
-        let live = 1;
-        {{ m.finish() }}
+        let i{{ folded }} = 0;
+        let live = {{ outcomes | length }};
+        {{ m.finish(totals) }}
     }
     # endif
 # endblock

@@ -8,16 +8,24 @@ loads for the next step are under way.
 
 # set deep, wide = tile.depth // 4, tile.columns // 4
 # set down, across = tile.rows // tile.thread_rows, tile.columns // tile.thread_columns
-# set left_quads, right_quads = deep * tile.rows, tile.depth * wide
-# set left_loads, right_loads = range(left_quads // THREADS), range(right_quads // THREADS)
+# set transposes = tile.slices == 1
+# set left_quads, right_quads = tile.pitch * tile.depth if transposes else deep * tile.rows, tile.depth * wide
+# set left_loads, right_loads = range(deep * tile.rows // THREADS), range(right_quads // THREADS)
 # set rows, quads = range(tile.thread_rows), range(tile.thread_columns // 4)
 
 # block functions
 # include "left_operand.wgsl"
 {{ wgsl.function(result, "result") }}
 
-// The left operand as [depth / 4][row], then the right as [depth][column / 4]. At the end, the slices' sums.
-var<workgroup> tiles: array<vec4<f32>, {{ [left_quads + right_quads, tile.slices * tile.rows * wide if tile.slices > 1 else 0] | max }}>;
+# if transposes
+// The left operand as [stage][depth][row], in scalars since different threads store a quad's parts.
+var<workgroup> lefts: array<f32, {{ 4 * tile.stages * left_quads }}>;
+// The right operand as [stage][depth][column / 4].
+var<workgroup> tiles: array<vec4<f32>, {{ tile.stages * right_quads }}>;
+# else
+// The right operand as [depth][column / 4], then the left as [depth / 4][row]. At the end, the slices' sums.
+var<workgroup> tiles: array<vec4<f32>, {{ tile.shared_quads }}>;
+# endif
 
 fn as_vector(lanes: array<f32, 4>) -> vec4<f32> { return vec4(lanes[0], lanes[1], lanes[2], lanes[3]); }
 
@@ -42,6 +50,22 @@ fn finish({% for axis in range(batch + 2) %}i{{ axis }}: i32, {% endfor %}total:
     {{ m.finish("total[LANE]") }}
 }
 # endblock
+
+# macro own_row(r)
+{{- "y * 4u + %du" % (r // 4 * 4 * down + r % 4) if transposes else "y + %du" % (r * down) -}}
+{% endmacro %}
+
+{# One unit of depth: this thread's `element` of each of its rows, times its quads of the right operand's `line`. #}
+# macro multiply(element, line)
+    # for q in quads
+    let b{{ q }} = tiles[{{ line }} + x + {{ q * across }}u];
+    # endfor
+    # for r in rows
+    #   for q in quads
+    sum{{ r }}_{{ q }} = fma(vec4({{ element.format(r) }}), b{{ q }}, sum{{ r }}_{{ q }});
+    #   endfor
+    # endfor
+# endmacro
 
 # macro fetch(step)
     {
@@ -81,44 +105,58 @@ fn finish({% for axis in range(batch + 2) %}i{{ axis }}: i32, {% endfor %}total:
     # endfor
 
     // A thread's rows and quads are interleaved with its neighbours', so that they read different banks.
-    let x = local % {{ across }}u;
-    let y = local / {{ across }}u % {{ down }}u;
+    // Any 32 neighbours are at most 8 across, which lets them share more of their reads.
+    # set near = [across, 8] | min
+    let x = local % {{ near }}u + local / 32u % {{ across // near }}u * {{ near }}u;
+    let y = (local % 32u / {{ near }}u + local / {{ 32 * across // near }}u * {{ 32 // near }}u) % {{ down }}u;
     let slice = local / {{ across * down }}u;
     {{ fetch(0) }}
+    var stage = 0u;
     for (var step = 0; step < p.depth; step += {{ tile.depth }}) {
+        let left_stage = stage * {{ 4 * left_quads }}u;
+        let right_stage = stage * {{ right_quads }}u;
         # for n in left_loads
-        tiles[local % {{ deep }}u * {{ tile.rows }}u + local / {{ deep }}u + {{ n * THREADS // deep }}u] = next_left{{ n }};
+        #   set row = "local / %du + %du" % (deep, n * THREADS // deep)
+        #   for lane in range(4) if transposes
+        lefts[left_stage + (local % {{ deep }}u * 4u + {{ lane }}u) * {{ 4 * tile.pitch }}u + {{ row }}] = next_left{{ n }}[{{ lane }}];
+        #   else
+        tiles[{{ right_quads }}u + local % {{ deep }}u * {{ tile.rows }}u + {{ row }}] = next_left{{ n }};
+        #   endfor
         # endfor
         # for n in right_loads
-        tiles[local + {{ left_quads + n * THREADS }}u] = next_right{{ n }};
+        tiles[right_stage + local + {{ n * THREADS }}u] = next_right{{ n }};
         # endfor
         workgroupBarrier();
         {{ fetch("step + %d" % tile.depth) }}
-        # for part in range(0, deep, tile.slices)
+
+        # for k in range(tile.depth) if transposes
+        {
+            # for r in rows
+            let a{{ r }} = lefts[left_stage + {{ 4 * k * tile.pitch }}u + {{ own_row(r) }}];
+            # endfor
+            {{ multiply("a{}", "right_stage + %du" % (k * wide)) }}
+        }
+        # endfor
+        # for part in range(0, deep, tile.slices) if not transposes
         {
             let k = slice + {{ part }}u;
             # for r in rows
-            let a{{ r }} = tiles[k * {{ tile.rows }}u + y + {{ r * down }}u];
+            let a{{ r }} = tiles[{{ right_quads }}u + k * {{ tile.rows }}u + {{ own_row(r) }}];
             # endfor
             # for lane in range(4)
-            #   for q in quads
-            let b{{ lane }}_{{ q }} = tiles[k * {{ 4 * wide }}u + x + {{ left_quads + lane * wide + q * across }}u];
-            #     for r in rows
-            sum{{ r }}_{{ q }} = fma(vec4(a{{ r }}[{{ lane }}]), b{{ lane }}_{{ q }}, sum{{ r }}_{{ q }});
-            #     endfor
-            #   endfor
+            { {{ multiply("a{}[%d]" % lane, "(k * 4u + %du) * %du" % (lane, wide)) }} }
             # endfor
         }
         # endfor
-        workgroupBarrier();
+        {{ "stage ^= 1u;" if tile.stages == 2 else "workgroupBarrier();" }}
     }
 
     # for r in rows
     #   for q in quads
     #     if tile.slices == 1
-    finish({% for axis in range(batch) %}i{{ axis }}, {% endfor %}top + i32(y) + {{ r * down }}, left + (i32(x) + {{ q * across }}) * 4, sum{{ r }}_{{ q }});
+    finish({% for axis in range(batch) %}i{{ axis }}, {% endfor %}top + i32({{ own_row(r) }}), left + (i32(x) + {{ q * across }}) * 4, sum{{ r }}_{{ q }});
     #     else
-    tiles[(slice * {{ tile.rows }}u + y + {{ r * down }}u) * {{ wide }}u + x + {{ q * across }}u] = sum{{ r }}_{{ q }};
+    tiles[(slice * {{ tile.rows }}u + {{ own_row(r) }}) * {{ wide }}u + x + {{ q * across }}u] = sum{{ r }}_{{ q }};
     #     endif
     #   endfor
     # endfor

@@ -12,13 +12,15 @@
     {{ m.own_strip() }}
     let nothing = {{ Strip }}({{ ([wgsl.neutral(kind, dtype)] * lanes) | join(", ") }});
     var total = nothing;
+    var earlier = nothing;  // the runs that are summed already
+    var in_run = 0;
     var count = 0;
     var winner = -1;
     # for axis in range(rank) if axis not in sliding
     let x{{ axis }} = i{{ axis }};
     # endfor
     # for axis in sliding
-    for (var tap{{ axis }} = 0; tap{{ axis }} < {{ fixed_taps[loop.index0] if fixed_taps else "p.taps%d" % axis }}; tap{{ axis }}++) {
+    for (var tap{{ axis }} = 0; tap{{ axis }} < p.taps{{ axis }}; tap{{ axis }}++) {
         let x{{ axis }} = i{{ axis }} * p.stride{{ axis }} + tap{{ axis }} * p.dilation{{ axis }} - p.before{{ axis }};
     # endfor
         let inside = true{% for axis in sliding %} & (u32(x{{ axis }}) < u32(p.extent{{ axis }})){% endfor %};
@@ -42,6 +44,14 @@
         # for lane in range(lanes)
         total[{{ lane }}] = {{ wgsl.operation("add" if kind == "sum" else "max", dtype, "total[%d]" % lane, wgsl.call(term, "term", lane)) }};
         # endfor
+        # if run
+        in_run++;
+        if in_run == {{ run }} {
+            earlier = array({% for lane in range(lanes) %}earlier[{{ lane }}] + total[{{ lane }}], {% endfor %});
+            total = nothing;
+            in_run = 0;
+        }
+        # endif
     {{ "}" * sliding | length }}
-    {{ m.finish("long_from_i32(winner)" if kind == "argmax" else "total[LANE]") }}
+    {{ m.finish("long_from_i32(winner)" if kind == "argmax" else "earlier[LANE] + total[LANE]" if run else "total[LANE]") }}
 # endblock

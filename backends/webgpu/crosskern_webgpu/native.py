@@ -1,0 +1,139 @@
+"""Calls to the C library beneath wgpu's Python classes. Only this module knows their private handles.
+
+The classes cost several times what the library does, wait through a second thread, and cannot drop a shader's
+run-time checks. pyproject.toml pins the versions that this is known to work with.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import wgpu
+from wgpu.backends.wgpu_native._api import GPUBindGroup, GPUCommandBuffer, GPUShaderModule, ffi, lib
+from wgpu.backends.wgpu_native._api import libf as checked  # raises the errors that `lib` only logs
+
+from crosskern.ir.dtypes import Array
+
+
+class Work(NamedTuple):
+    pipeline: Any
+    bind_group: Any
+    columns: int  # of the grid of workgroups
+    rows: int
+
+
+class Copy(NamedTuple):
+    source: Any
+    source_offset: int
+    target: Any
+    target_offset: int
+    size: int
+
+
+def unchecked_module(device: Any, code: str) -> Any:
+    """A shader with no bounds checks and no counters on its loops."""
+    text = ffi.new("char[]", code.encode())
+    chain = {"sType": lib.WGPUSType_ShaderSourceWGSL}
+    source = ffi.new(
+        "WGPUShaderSourceWGSL *", {"chain": chain, "code": {"data": text, "length": len(text) - 1}}
+    )
+    descriptor = ffi.new("WGPUShaderModuleDescriptor *", {"nextInChain": ffi.addressof(source, "chain")})
+    return GPUShaderModule(
+        "", checked.wgpuDeviceCreateShaderModuleTrusted(device._internal, descriptor, 0), device
+    )
+
+
+def bind_group(device: Any, layout: Any, ranges: Sequence[tuple[Any, int, int]]) -> Any:
+    """Each range is a buffer, an offset and a size."""
+    entries = ffi.new(
+        "WGPUBindGroupEntry[]",
+        [
+            (ffi.NULL, number, buffer._internal, offset, size)
+            for number, (buffer, offset, size) in enumerate(ranges)
+        ],
+    )
+    fields = {"layout": layout._internal, "entryCount": len(ranges), "entries": entries}
+    descriptor = ffi.new("WGPUBindGroupDescriptor *", fields)
+    return GPUBindGroup("", checked.wgpuDeviceCreateBindGroup(device._internal, descriptor), device)
+
+
+def encode(
+    device: Any, before: Iterable[Copy] = (), work: Sequence[Work] = (), after: Iterable[Copy] = ()
+) -> Any:
+    """A command buffer, to be submitted once at most: copies, one compute pass, and copies."""
+    encoder = checked.wgpuDeviceCreateCommandEncoder(device._internal, ffi.NULL)
+
+    def copy(copies: Iterable[Copy]) -> None:
+        for source, start, target, offset, size in copies:
+            lib.wgpuCommandEncoderCopyBufferToBuffer(
+                encoder, source._internal, start, target._internal, offset, size
+            )
+
+    try:
+        copy(before)
+        if work:
+            commands, current = lib.wgpuCommandEncoderBeginComputePass(encoder, ffi.NULL), None
+            for pipeline, group, columns, rows in work:
+                if pipeline is not current:
+                    lib.wgpuComputePassEncoderSetPipeline(commands, (current := pipeline)._internal)
+                lib.wgpuComputePassEncoderSetBindGroup(commands, 0, group._internal, 0, ffi.NULL)
+                lib.wgpuComputePassEncoderDispatchWorkgroups(commands, columns, rows, 1)
+            lib.wgpuComputePassEncoderEnd(commands)
+            lib.wgpuComputePassEncoderRelease(commands)
+        copy(after)
+        # An error in any command surfaces here.
+        return GPUCommandBuffer("", checked.wgpuCommandEncoderFinish(encoder, ffi.NULL), device)
+    finally:
+        lib.wgpuCommandEncoderRelease(encoder)
+
+
+def write(device: Any, buffer: Any, offset: int, data: Array) -> None:
+    """It takes effect just before the next submit."""
+    checked.wgpuQueueWriteBuffer(
+        device.queue._internal, buffer._internal, offset, ffi.from_buffer(data), data.size
+    )
+
+
+def submit(device: Any, commands: Sequence[Any]) -> None:
+    checked.wgpuQueueSubmit(device.queue._internal, len(commands), [c._internal for c in commands])
+
+
+class Mapper:
+    """Maps buffers, and waits on the calling thread. One thread at a time may use it, or submit."""
+
+    def __init__(self, device: Any) -> None:
+        self._device = device
+        self._failures: list[BaseException] = []
+
+        def on_mapped(status: int, *_: Any) -> None:
+            if status != lib.WGPUMapAsyncStatus_Success:
+                raise wgpu.GPUError(f"a buffer could not be mapped (status {status})")
+
+        # An exception cannot cross the C library. That goes for Ctrl-C during the wait too, which lands here.
+        self._callback = ffi.callback(
+            "WGPUBufferMapCallback", on_mapped, onerror=lambda _, error, __: self._failures.append(error)
+        )
+        fields = {"mode": lib.WGPUCallbackMode_AllowProcessEvents, "callback": self._callback}
+        self._request = ffi.new("WGPUBufferMapCallbackInfo *", fields)
+
+    def request(self, buffer: Any) -> None:
+        """The buffer is mapped once `wait` has returned."""
+        mode = wgpu.MapMode.READ if buffer.usage & wgpu.BufferUsage.MAP_READ else wgpu.MapMode.WRITE
+        checked.wgpuBufferMapAsync(buffer._internal, mode, 0, buffer.size, self._request[0])
+
+    def wait(self) -> None:
+        """Until all that was submitted is done."""
+        checked.wgpuDevicePoll(self._device._internal, True, ffi.NULL)
+        if self._failures:
+            failure, self._failures = self._failures[0], []
+            raise failure
+
+
+def mapped_bytes(buffer: Any) -> Array:
+    """A mapped buffer's memory, which must not be touched after `unmap`."""
+    address = checked.wgpuBufferGetMappedRange(buffer._internal, 0, buffer.size)
+    return np.frombuffer(ffi.buffer(address, buffer.size), np.uint8)
+
+
+def unmap(buffer: Any) -> None:
+    checked.wgpuBufferUnmap(buffer._internal)

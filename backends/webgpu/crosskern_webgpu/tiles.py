@@ -1,0 +1,63 @@
+"""The tiles of the tiled product, and which of them suits a shape."""
+
+import math
+from dataclasses import dataclass
+
+from .gpu import Gpu
+
+
+@dataclass(frozen=True)
+class Tile:
+    """A workgroup's share of the output, a thread's share of that, and the depth of one step.
+
+    Where the threads outnumber their shares, they form slices that each sum a part of every step.
+    """
+
+    rows: int
+    columns: int
+    thread_rows: int
+    thread_columns: int
+    depth: int
+    threads: int
+    stages: int  # with two, a step is stored while the one before is still being read
+    # Per unit of depth, the nanoseconds that a workgroup takes alone, and on a core that it shares.
+    # `setup` is its fixed cost, as depth. They are fitted to timings of 82 shapes on an H100.
+    latency: float
+    cost: float
+    setup: float
+
+    @property
+    def slices(self) -> int:
+        return self.threads * self.thread_rows * self.thread_columns // (self.rows * self.columns)
+
+    @property
+    def pitch(self) -> int:
+        """Of the transposed left operand, in quads. A deep one is padded, to spread over the banks."""
+        return self.rows // 4 + (self.depth > 8)
+
+    @property
+    def shared_quads(self) -> int:
+        left = self.pitch * self.depth if self.slices == 1 else self.rows * self.depth // 4
+        sums = self.slices * self.rows * self.columns // 4 if self.slices > 1 else 0
+        return max(self.stages * (left + self.depth * self.columns // 4), sums)
+
+    def time(self, batch: int, rows: int, columns: int, depth: int, *, cores: int) -> float:
+        per_core = math.ceil(batch * math.ceil(rows / self.rows) * math.ceil(columns / self.columns) / cores)
+        return (math.ceil(depth / self.depth) * self.depth + self.setup) * math.hypot(
+            self.latency, per_core * self.cost
+        )
+
+
+TILES = (
+    Tile(128, 64, 8, 8, depth=8, threads=128, stages=2, latency=58, cost=46.3, setup=35),
+    Tile(64, 64, 8, 4, depth=16, threads=128, stages=1, latency=38, cost=25.4, setup=36),
+    Tile(64, 32, 8, 4, depth=16, threads=64, stages=1, latency=41, cost=15.0, setup=43),
+    Tile(64, 32, 4, 4, depth=16, threads=128, stages=2, latency=22, cost=20.6, setup=45),
+    Tile(16, 32, 4, 4, depth=128, threads=256, stages=1, latency=9.4, cost=7.6, setup=98),
+    Tile(16, 16, 4, 4, depth=128, threads=256, stages=1, latency=7.8, cost=5.5, setup=93),
+    Tile(4, 16, 4, 4, depth=256, threads=256, stages=1, latency=6.1, cost=2.4, setup=307),
+)
+
+
+def tiles_for(gpu: Gpu) -> tuple[Tile, ...]:
+    return tuple(t for t in TILES if 16 * t.shared_quads <= gpu.limits["max-compute-workgroup-storage-size"])

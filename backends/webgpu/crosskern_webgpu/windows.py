@@ -1,0 +1,72 @@
+"""Window: pooling, and depthwise convolution."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+from crosskern.ir.formulas import Constants
+from crosskern.ir.graph import Node
+from crosskern.ir.lowering import geometry
+from crosskern.ir.primitives import Slide, Window
+from crosskern.ir.sizes import Size, ceil_div, is_fixed, product, same
+
+from .kernels import thread_per_strip
+from .shader import Dispatch, Launch, is_vectorial
+
+_MOST_UNROLLED = 25  # taps
+
+
+def window_dispatch(node: Node, window: Window, tuned: bool) -> Dispatch:
+    slides, x, shape = window.slides, node.operands[0], list(node.output.shape)
+    sliding = tuple(axis for axis, slide in enumerate(slides) if not slide.is_trivial)
+    tuned = tuned and window.kind != "argmax"
+    if tuned and sliding == (x.rank - 1,):  # the unrolled kernel gives a thread several rows
+        sliding = (x.rank - 2, x.rank - 1)
+    lanes = 4 if tuned and slides[-1].is_trivial and is_vectorial(x) else 1
+    sizes = geometry(slides, sliding) | {f"extent{axis}": x.shape[axis] for axis in sliding}
+    sizes |= {f"index{axis}": stride for axis, stride in enumerate(window.index_strides)}
+    constants = Constants()
+    options: dict[str, object] = {
+        "kind": window.kind,
+        "term": constants.formula(window.term),
+        "result": constants.formula(window.result),
+        "sliding": sliding,
+        "weighted": window.weighted,
+        "counts_padding": window.counts_padding,
+    }
+    taps = [slides[axis].taps for axis in sliding]
+    options["run"] = window.run
+    template, rounds = "window.wgsl", _nested_rounds(taps)
+    if tuned and sliding and math.prod(taps) <= _MOST_UNROLLED:
+        first = slides[sliding[0]]
+        height = 2 if lanes > 1 and first.stride > 1 else 4
+        sizes["blocks"] = shape[sliding[0]] = ceil_div(first.outputs, height)
+        template, rounds = "unrolled_window.wgsl", 0
+        options |= {
+            "height": height,
+            "lines": _lines(first, height),
+            "other_taps": tuple(itertools.product(*map(range, taps[1:]))),
+            "bordered": tuple(a for a in sliding if a == sliding[0] or _meets_border(slides[a], x.shape[a])),
+            "taps": tuple(taps),
+        }
+    threads, workgroups = thread_per_strip(shape, lanes)
+    launch = Launch(template, workgroups, options, rounds)
+    return Dispatch([*node.operands, node.output], [launch], constants.bits, sizes | threads, lanes)
+
+
+def _lines(slide: Slide, height: int) -> tuple[tuple[int, tuple[tuple[int, int], ...]], ...]:
+    """Each input line that `height` outputs read, with the outputs that read it and by which tap."""
+    readers: dict[int, list[tuple[int, int]]] = {}
+    for output, tap in itertools.product(range(height), range(slide.taps)):
+        readers.setdefault(output * slide.stride + tap * slide.dilation, []).append((output, tap))
+    return tuple((line, tuple(readers[line])) for line in sorted(readers))
+
+
+def _meets_border(slide: Slide, extent: Size) -> bool:
+    overhang = (slide.outputs - 1) * slide.stride + (slide.taps - 1) * slide.dilation + 1 - extent
+    return not (same(slide.before, 0) and is_fixed(overhang) and overhang <= 0)
+
+
+def _nested_rounds(counts: Sequence[int]) -> Size:
+    """How often nested loops of these lengths test whether to go on."""
+    return sum(product(counts[:depth]) * (count + 1) for depth, count in enumerate(counts))

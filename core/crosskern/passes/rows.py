@@ -1,0 +1,112 @@
+"""Fuses reductions along a row with the element-wise work around them, as in a spelled-out layer norm."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ..ir.expressions import Expr, operand, total
+from ..ir.graph import MOST_OPERANDS, Graph, Node, readers, writers
+from ..ir.primitives import Fold, Map, Reduce
+from ..ir.sizes import same
+from ..ir.views import Buffer, View, transfer
+from .fusion import LONGEST_EXPRESSION
+
+Region = dict[Node, Sequence[View]]  # latest node first, each with its operands in the shape of the rows
+
+
+def fuse_rows(graph: Graph) -> Graph:
+    """Each Map takes in the Reduces whose outcome it spreads along its rows, and what only they all read."""
+    reading = readers(graph.nodes)
+    outputs = {view.buffer for view in graph.outputs}
+    makers = {
+        b: nodes[0] for b, nodes in writers(graph.nodes).items() if len(nodes) == 1 and b not in outputs
+    }
+    absorbed: set[Node] = set()
+    nodes = []
+    for node in reversed(graph.nodes):
+        if node in absorbed:
+            continue
+        if isinstance(node.primitive, Map) and node.output.rank:
+            order = node.output.order
+            output = node.output.transpose(order)
+            region: Region = {node: [view.transpose(order) for view in node.operands]}
+            while _grow(region, makers, reading):
+                if fused := _as_reduce(region, output):
+                    absorbed.update(region)
+                    node = fused
+        nodes.append(node)
+    return replace(graph, nodes=tuple(reversed(nodes)))
+
+
+def _grow(region: Region, makers: dict[Buffer, Node], reading: dict[Buffer, set[Node]]) -> bool:
+    """Add a node that only the region reads, and always in one way. False if there is none."""
+    reads = {view.identity: view for views in region.values() for view in views}.values()
+    for view in reads:
+        maker = makers.get(view.buffer)
+        if maker is None or maker in region or not reading[view.buffer] <= region.keys():
+            continue
+        is_consistent = sum(other.buffer is view.buffer for other in reads) == 1
+        if (
+            is_consistent
+            and len(region) < LONGEST_EXPRESSION
+            and (moved := _in_rows(maker, view)) is not None
+        ):
+            region[maker] = moved
+            return True
+    return False
+
+
+def _in_rows(maker: Node, read: View) -> list[View] | None:
+    """The maker's operands in the shape of `read`, which is a view of its output."""
+    length, each_row = read.shape[-1], read.select(-1, 0)
+    is_spread = same(read.strides[-1], 0) and each_row.is_whole
+    moved: list[View | None]
+    match maker.primitive:
+        case _ if not maker.output.is_whole:
+            return None
+        case Map() if read.is_whole:
+            moved = [transfer(view, maker.output, read) for view in maker.operands]
+        case Map() if is_spread:
+            starts = (transfer(view, maker.output, each_row) for view in maker.operands)
+            moved = [start and start.insert(start.rank, length) for start in starts]
+        case Reduce(spreads=False) if is_spread and same(maker.operands[0].shape[-1], length):
+            moved = []
+            for view in maker.operands:
+                start = transfer(view.select(-1, 0), maker.output.select(-1, 0), each_row)
+                moved.append(
+                    start and replace(start, shape=read.shape, strides=(*start.strides, view.strides[-1]))
+                )
+        case _:
+            return None
+    return [view for view in moved if view] if all(moved) else None
+
+
+def _as_reduce(region: Region, output: View) -> Node | None:
+    values: dict[Buffer, Expr] = {}
+    operands: dict[object, tuple[View, Expr]] = {}
+    folds: list[Fold] = []
+
+    def element(view: View) -> Expr:
+        if view.buffer in values:
+            return values[view.buffer]
+        return operands.setdefault(view.identity, (view, operand(len(operands), view.dtype)))[1]
+
+    def inlined(root: Expr, views: Sequence[View], first_fold: int) -> Expr:
+        renumbered = root.fold(
+            lambda e, *arguments: (
+                total(e.dtype, first_fold + e.value) if e.op == "total" else replace(e, arguments=arguments)
+            )
+        )
+        return renumbered.with_operands(lambda number: element(views[number]))
+
+    for node, views in reversed(region.items()):
+        assert isinstance(node.primitive, Map | Reduce)
+        first = len(folds)
+        if isinstance(node.primitive, Reduce):
+            folds += [Fold(kind, inlined(term, views, first)) for kind, term in node.primitive.folds]
+        result = values[node.output.buffer] = inlined(node.primitive.result, views, first)
+    reduce = Reduce(tuple(folds), result, spreads=True)
+    length = sum(1 for expr in reduce.expressions for _ in expr.walk())
+    if not folds or not 0 < len(operands) <= MOST_OPERANDS or length > 2 * LONGEST_EXPRESSION:
+        return None
+    origins = tuple(dict.fromkeys(origin for node in reversed(region) for origin in node.origins))
+    return Node(reduce, tuple(view for view, _ in operands.values()), output, origins)

@@ -16,7 +16,7 @@ from bench.networks.layers import TO_NCHW, TO_NHWC, Layout
 from bench.pytorch import Placement, Tensor
 from bench.streaming import Operator
 
-IMAGES = (128, 64, 112, 112)  # 411 MB
+IMAGES = (256, 64, 112, 112)  # 822 MB, so that an operator takes longer than Python takes to queue it
 MATRIX_SIDE = 4096
 QUEUED = 20
 FLOAT_BYTES = 4

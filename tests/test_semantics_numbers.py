@@ -160,3 +160,15 @@ def test_a_repeated_run_gives_the_same_bits():
     first = model(x)
     for _ in range(5):
         assert_equal(model(x), first)
+
+
+def test_every_float16_and_every_tie_between_two_converts_exactly():
+    every = np.arange(2**16, dtype="uint16").view("float16")
+    finite = np.sort(every[np.isfinite(every)]).astype("float32")
+    ties = (finite[1:] + finite[:-1]) / 2
+    around = np.concatenate(
+        [ties, np.nextafter(ties, INF), np.nextafter(ties, -INF), floats([65520, -7e4, NAN])]
+    )
+    with np.errstate(over="ignore"):
+        assert_equal(ops.cast(around, to="float16"), around.astype("float16"))
+    assert_equal(ops.cast(every, to="float32"), every.astype("float32"))

@@ -78,6 +78,9 @@ class Guarded(Backend):
     def refusal(self, node):
         return self.inner.refusal(node)
 
+    def fuses_attention(self, node):
+        return self.inner.fuses_attention(node)
+
     def lower(self, node):
         return self.inner.lower(node)
 

@@ -7,11 +7,12 @@ from crosskern.ir import backend
 from crosskern.ir.dtypes import ALL, FLOAT64, Array, DType
 from crosskern.ir.graph import Graph, Node
 from crosskern.ir.lowering import operations, with_channels_innermost
-from crosskern.ir.primitives import Conv, Gather, Iota, Map, Matmul, Reduce, Scatter, Window
+from crosskern.ir.primitives import Attention, Conv, Gather, Iota, Map, Matmul, Reduce, Scatter, Window
 from crosskern.ir.sizes import is_fixed, typical
 
 from . import kernels, native
 from .arena import Arena, Held
+from .attention import attention_dispatch, has_attention_kernel
 from .gpu import BASELINE, Gpu
 from .products import lower_product, product_dispatch
 from .program import Program
@@ -38,6 +39,9 @@ class WebGpu(backend.Backend):
         is_product = isinstance(node.primitive, Matmul | Conv)
         return self.tunes(operations(node)) and not (is_product and node.operands[0].dtype.kind != "f")
 
+    def fuses_attention(self, node: Node) -> bool:
+        return self.tuning != "general" and has_attention_kernel(node)
+
     def lower(self, node: Node) -> Iterator[Node]:
         match node.primitive:
             case Matmul() | Conv():
@@ -55,7 +59,7 @@ class WebGpu(backend.Backend):
         """A product's pipelines take too long to compile, and hardly divide."""
         work = operations(node)
         repays = self.tuning == "tuned" or not is_fixed(work) or typical(work) >= _LARGE_WORK
-        is_worthy = repays and self._tunes(node) and not isinstance(node.primitive, Matmul | Conv)
+        is_worthy = repays and self._tunes(node) and not isinstance(node.primitive, Matmul | Conv | Attention)
         return replace(self._dispatch(node), specialised=is_worthy)
 
     def _dispatch(self, node: Node) -> Dispatch:
@@ -69,6 +73,8 @@ class WebGpu(backend.Backend):
                 return window_dispatch(node, primitive, tuned)
             case Reduce() as primitive:
                 return kernels.reduce_dispatch(node, primitive, tuned)
+            case Attention() as primitive:
+                return attention_dispatch(node, primitive)
             case Gather():
                 return kernels.gather_dispatch(node, tuned)
             case Scatter():

@@ -36,6 +36,8 @@ BASELINE = {
 
 _PREFERENCE = ["DiscreteGPU", "IntegratedGPU", "VirtualGPU", "Unknown", "CPU"]
 _WELCOME_FEATURES = {"timestamp-query"}
+_NVIDIA = 0x10DE
+_SPIN_SECONDS = 0.02  # of polling before a wait goes to sleep, from which it is slow to wake
 _MOST_PIPELINES = 1024
 _MOST_SPARE = 16  # buffers kept for reuse
 _MOST_SPARE_BYTES = 2 << 30
@@ -62,6 +64,8 @@ class Gpu:
         # Mesa's software driver silently ends a thread's loops after this many rounds in all.
         self.most_rounds = 65535 if "llvmpipe" in info["device"] else 2**62
         self.limits: dict[str, int] = adapter.limits | (limits or {})
+        # WGSL lets pack2x16float round either way, and do anything on overflow. These follow IEEE 754.
+        self._packs_exactly = not limits and (info["vendor_id"], info["backend_type"]) == (_NVIDIA, "Vulkan")
         self.checks = bool(limits)  # of bounds, in every shader
         self.features: set[str] = set() if limits else _WELCOME_FEATURES & adapter.features
         limit = min(self.limits["max-buffer-size"], self.limits["max-storage-buffer-binding-size"], 2**31 - 1)
@@ -91,7 +95,7 @@ class Gpu:
                 device = self.adapter.request_device_sync(
                     required_features=sorted(self.features), required_limits=self.limits
                 )
-                self.transfers = Transfers(device)
+                self.transfers = Transfers(device, 0 if self.is_software else _SPIN_SECONDS)
                 self.device = device
 
     def require_room(self, size: int, culprit: str) -> None:
@@ -137,7 +141,7 @@ class Gpu:
 
     def _pipeline(self, shader: Any) -> Any:
         layout = self.device.create_pipeline_layout(bind_group_layouts=[self.layout(*shader.bindings)])
-        source = shader.source()
+        source = shader.source(self._packs_exactly)
         module = (
             self.device.create_shader_module(code=source)
             if self.checks

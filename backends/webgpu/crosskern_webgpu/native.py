@@ -4,6 +4,7 @@ The classes cost several times what the library does, wait through a second thre
 run-time checks. pyproject.toml pins the versions that this is known to work with.
 """
 
+import time
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -101,8 +102,8 @@ def submit(device: Any, commands: Sequence[Any]) -> None:
 class Mapper:
     """Maps buffers, and waits on the calling thread. One thread at a time may use it, or submit."""
 
-    def __init__(self, device: Any) -> None:
-        self._device = device
+    def __init__(self, device: Any, spin_seconds: float) -> None:
+        self._device, self._spin_seconds = device, spin_seconds
         self._failures: list[BaseException] = []
 
         def on_mapped(status: int, *_: Any) -> None:
@@ -123,7 +124,9 @@ class Mapper:
 
     def wait(self) -> None:
         """Until all that was submitted is done."""
-        checked.wgpuDevicePoll(self._device._internal, True, ffi.NULL)
+        deadline = time.perf_counter() + self._spin_seconds
+        while not lib.wgpuDevicePoll(self._device._internal, time.perf_counter() > deadline, ffi.NULL):
+            pass
         if self._failures:
             failure, self._failures = self._failures[0], []
             raise failure

@@ -55,8 +55,12 @@ class Shader:
         """How many storage buffers it reads, and how many it writes."""
         return len(self.views) - 1, 1 + self.faults
 
-    def source(self) -> str:
-        text = _templates().get_template(self.template).render(vars(self) | dict(self.options))
+    def source(self, packs_exactly: bool) -> str:
+        text = (
+            _templates()
+            .get_template(self.template)
+            .render(vars(self) | dict(self.options), packs_exactly=packs_exactly)
+        )
         literals = {f"p.{name}": f"{value}i" for name, value in self.baked}
         return re.sub(r"\bp\.\w+", lambda match: literals.get(match[0], match[0]), text)
 

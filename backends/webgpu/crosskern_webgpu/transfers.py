@@ -36,9 +36,9 @@ def padded(size: int) -> int:
 class Transfers:
     """For one thread at a time. The nth array of a run goes through the nth staging buffer."""
 
-    def __init__(self, device: Any) -> None:
+    def __init__(self, device: Any, spin_seconds: float) -> None:
         self._device = device
-        self._mapper = native.Mapper(device)
+        self._mapper = native.Mapper(device, spin_seconds)
         self._copiers = ThreadPoolExecutor(_MOST_THREADS, "crosskern")
         self._staging: dict[tuple[int, int], Any] = {}
 

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from ..ir.dtypes import FLOATS, INT64, working
 from ..ir.errors import InvalidArgument
 from ..ir.expressions import Expr, constant, operand, total
-from ..ir.primitives import Fold, Reduce
+from ..ir.primitives import Fold, Reduce, Softmax
 from ..ir.sizes import agree, product
 from ..ir.views import View
 from .builder import elementwise, emit, note, reshaped
@@ -82,7 +82,9 @@ def softmax(input: Floats, *, axis: int = -1) -> View:
     note(axis=axis)
     element = operand(0, input.dtype)
     weight = (element - total(input.dtype, 0)).apply("exp")
-    passes = Reduce((Fold("max", element), Fold("sum", weight)), weight / total(input.dtype, 1), spreads=True)
+    passes = Softmax(
+        (Fold("max", element), Fold("sum", weight)), weight / total(input.dtype, 1), spreads=True
+    )
     output = View.new(input.shape, input.dtype, input.order)
     emit(passes, [input.move(axis, -1)], output.move(axis, -1))
     return output
@@ -117,7 +119,7 @@ def batch_normalization(
         per_channel("input_var", input_var),
     )
     return elementwise(
-        lambda e, mean, gain, shift: ((e.cast(wide) - mean.cast(wide)) * gain + shift.cast(wide)).cast(
+        lambda e, mean, gain, shift: ((e.cast(wide) - mean.cast(wide)) * gain + shift.cast(wide)).held_as(
             x.dtype
         ),
         x,

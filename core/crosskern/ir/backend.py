@@ -50,6 +50,10 @@ class Backend(ABC):
         missing = next((dtype for dtype in (*held, *computed) if dtype not in self.dtypes), None)
         return None if missing is None else f"{self.name} has no {missing}; use cpu, or cast to float32"
 
+    def fuses_attention(self, node: Node) -> bool:
+        """Whether it has a kernel for this Attention node. If not, it gets the three nodes apart."""
+        return False
+
     def lower(self, node: Node) -> Iterator[Node]:
         """The node as this backend's kernels want it, after any Maps that rearrange its operands.
 

@@ -43,6 +43,13 @@ class Expr:
     def cast(self, dtype: DType) -> Expr:
         return self if dtype == self.dtype else Expr("cast", dtype, (self,))
 
+    def held_as(self, dtype: DType) -> Expr:
+        """Like `cast`, but arithmetic in float32 becomes a float16 without being rounded yet."""
+        is_arithmetic = self.op in ("add", "sub", "mul", "div")
+        return (
+            replace(self, dtype=dtype) if is_arithmetic and self.dtype == working(dtype) else self.cast(dtype)
+        )
+
     def __add__(self, other: Like) -> Expr:
         return self.apply("add", other)
 

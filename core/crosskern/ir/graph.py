@@ -91,6 +91,16 @@ def writers(nodes: Iterable[Node]) -> defaultdict[Buffer, list[Node]]:
     return found
 
 
+def sole_writers(graph: Graph) -> dict[Buffer, Node]:
+    """The buffers that a pass may do away with, in running order: one node writes each; none is output."""
+    outputs = {view.buffer for view in graph.outputs}
+    return {b: nodes[0] for b, nodes in writers(graph.nodes).items() if len(nodes) == 1 and b not in outputs}
+
+
+def joined_origins(nodes: Iterable[Node]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(origin for node in nodes for origin in node.origins))
+
+
 def needed_for(views: Iterable[View], nodes: Iterable[Node]) -> tuple[Node, ...]:
     """Those of `nodes` that the views depend on."""
     wanted = {view.buffer for view in views}

@@ -133,6 +133,21 @@ class Reduce(Primitive):
         return (*(fold.term for fold in self.folds), self.result)
 
 
+class Softmax(Reduce):
+    """The Reduce that computes a softmax, marked so that a pass can find it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Attention(Primitive):
+    """`softmax(score) @ values`, where `score` is the `result` of a Matmul of the operands but the last."""
+
+    score: Expr
+
+    @property
+    def expressions(self) -> tuple[Expr, ...]:
+        return (self.score,)
+
+
 class Gather(Primitive):
     """`out[i] = data[i, indices[i]]`: `data` has one axis more than the indices and the output.
 

@@ -11,6 +11,7 @@ from .copies import expand
 from .fusion import fuse, has_one_variable
 from .memory import plan_memory
 from .rows import fuse_rows
+from .transformers import fuse_attention, join_siblings
 
 
 def prepare(graph: Graph, backend: Backend, *, fast: bool) -> Graph:
@@ -18,7 +19,9 @@ def prepare(graph: Graph, backend: Backend, *, fast: bool) -> Graph:
     graph = fold_pads(graph)
     if fast:
         graph = fold_scales(fuse(graph, has_one_variable))
-    graph = specialise(fuse_rows(fuse(expand(graph))))
+    graph = join_siblings(specialise(fuse_rows(fuse(expand(graph)))))
+    if fast:
+        graph = fuse_attention(graph, backend.fuses_attention)
     graph = replace(graph, nodes=tuple(lowered for node in graph.nodes for lowered in backend.lower(node)))
     return plan_memory(_prepack(graph))
 

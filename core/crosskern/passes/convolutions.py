@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..ir.dtypes import FLOAT32, Array
+from ..ir.dtypes import FLOAT32, Array, working
 from ..ir.expressions import Expr, operand, total
-from ..ir.graph import Graph, Node, needed_for
+from ..ir.graph import MOST_OPERANDS, Graph, Node, needed_for
 from ..ir.primitives import Conv, Matmul, Pad, Slide, Window
 from ..ir.sizes import is_fixed, same
 from ..ir.views import View, transfer
@@ -69,33 +69,38 @@ def _with_scaled_weights(node: Node) -> Node | None:
     if not (isinstance(primitive, Conv) or (isinstance(primitive, Matmul) and node.output.rank == 2)):
         return None
     weights = node.operands[1].data
-    if weights is None or weights.dtype != FLOAT32:  # float16 weights would round again, and might overflow
+    if weights is None or working(weights.dtype) != FLOAT32:
         return None
     forms: dict[Expr, _Affine | None] = {}
     for expr in primitive.result.walk():
         forms[expr] = _affine(node, expr, [forms[argument] for argument in expr.arguments])
     scaled = [(expr, form) for expr, form in forms.items() if form and form.slope is not None]
     head, (slope, intercept) = scaled[-1]
-    bias = operand(len(node.operands), FLOAT32)
-    biased = total(FLOAT32) + bias
-    result = primitive.result.fold(
-        lambda e, *arguments: biased if e is head else replace(e, arguments=arguments)
-    )
-    if np.all(slope == 1) or sum(e.op == "total" for e in result.walk()) > 1:
-        return None
-
     columns = (*weights.shape[: node.output.rank - 2], 1, weights.shape[-1])
     slope, intercept = (np.broadcast_to(values, columns).astype(FLOAT32) for values in (slope, intercept))
+    if np.all(slope == 1) or not (np.isfinite(slope).all() and np.isfinite(intercept).all()):
+        return None
+    operands = [*node.operands, *(View.constant(v).broadcast(node.output.shape) for v in (intercept, slope))]
+    product = total(FLOAT32)
+    if (folded := _scaled(weights, slope)) is None:
+        product *= operand(len(operands) - 1, FLOAT32)
+    else:
+        operands[1] = _in_place(folded)
+    biased = (product + operand(len(operands) - 2, FLOAT32)).held_as(head.dtype)
+    result = primitive.result.fold(lambda e, *args: biased if e is head else replace(e, arguments=args))
+    rewritten = with_result(replace(node, operands=tuple(operands)), result)
+    reads_unscaled = sum(e.op == "total" for e in result.walk()) > 1
+    return None if reads_unscaled or len(rewritten.operands) > MOST_OPERANDS else rewritten
+
+
+def _scaled(weights: Array, slope: Array) -> Array | None:
+    """None if the weights would overflow, vanish or, as float16, be rounded again."""
     try:
-        with np.errstate(under="raise"):
-            weights = weights * np.expand_dims(slope, tuple(range(1, 1 + weights.ndim - slope.ndim)))
-    except FloatingPointError:  # a weight would vanish
+        with np.errstate(under="raise", over="raise"):
+            axes = tuple(range(1, 1 + weights.ndim - slope.ndim))
+            return weights * np.expand_dims(slope, axes) if weights.dtype == FLOAT32 else None
+    except FloatingPointError:
         return None
-    if not (np.isfinite(weights).all() and np.isfinite(intercept).all()):
-        return None
-    extra = View.constant(intercept).broadcast(node.output.shape)
-    operands = (node.operands[0], _in_place(weights), *node.operands[2:], extra)
-    return with_result(replace(node, operands=operands), result)
 
 
 def _in_place(array: Array) -> View:
@@ -105,11 +110,13 @@ def _in_place(array: Array) -> View:
 
 
 def _affine(node: Node, expr: Expr, arguments: list[_Affine | None]) -> _Affine | None:
-    if expr.dtype != FLOAT32:
+    if working(expr.dtype) != FLOAT32:
         return None
     match expr.op, arguments:
         case "total", []:
             return _Affine(1.0, 0.0)
+        case "cast", [form] if expr.dtype == FLOAT32:
+            return form
         case "constant", [] if is_fixed(expr.value):
             return _Affine(None, np.float64(expr.value))
         case "operand", [] if node.operands[expr.value].repeats_along(-2):

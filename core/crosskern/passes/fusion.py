@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ..ir.expressions import Expr, operand
-from ..ir.graph import MOST_OPERANDS, Graph, Node, readers, writers
+from ..ir.graph import MOST_OPERANDS, Graph, Node, joined_origins, readers, sole_writers
 from ..ir.primitives import Fusible, Map
 from ..ir.sizes import same
 from ..ir.views import View, transfer
@@ -21,15 +21,13 @@ def has_one_variable(node: Node) -> bool:
 
 def fuse(graph: Graph, admits: Callable[[Node], bool] = lambda node: True) -> Graph:
     """Merge each Map that `admits` allows with the producers that only it reads."""
-    outputs = {view.buffer for view in graph.outputs}
-    reading = readers(graph.nodes)
-    writing = writers(graph.nodes)
+    reading, makers = readers(graph.nodes), sole_writers(graph)
     position = {node: number for number, node in enumerate(graph.nodes)}
     absorbed: set[Node] = set()
 
     def absorb_one(consumer: Node) -> Node | None:
         private = (v.buffer for v in consumer.operands if reading[v.buffer] == {consumer})
-        producers = [writing[b][0] for b in private if b not in outputs and len(writing[b]) == 1]
+        producers = [makers[buffer] for buffer in private if buffer in makers]
         # Maps first: once it is an epilogue, the consumer takes in nothing more.
         for producer in sorted(producers, key=lambda p: (not isinstance(p.primitive, Map), -position[p])):
             if admits(consumer) and (merged := _merge(producer, consumer)):
@@ -77,7 +75,7 @@ def _merge(producer: Node, consumer: Node) -> Node | None:
             first.result if later[i].buffer is written.buffer else operand(len(earlier) + i, later[i].dtype)
         )
     )
-    origins = tuple(dict.fromkeys(producer.origins + consumer.origins))
+    origins = joined_origins([producer, consumer])
     merged = with_result(Node(first, (*earlier, *later), output, origins), result)
     too_long = sum(1 for _ in result.walk()) > LONGEST_EXPRESSION
     return None if too_long or len(merged.operands) > MOST_OPERANDS else merged

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ..ir.expressions import Expr, operand, total
-from ..ir.graph import MOST_OPERANDS, Graph, Node, readers, writers
+from ..ir.graph import MOST_OPERANDS, Graph, Node, joined_origins, readers, sole_writers
 from ..ir.primitives import Fold, Map, Reduce
 from ..ir.sizes import same
 from ..ir.views import Buffer, View, transfer
@@ -15,11 +15,7 @@ Region = dict[Node, Sequence[View]]  # latest node first, each with its operands
 
 def fuse_rows(graph: Graph) -> Graph:
     """Each Map takes in the Reduces whose outcome it spreads along its rows, and what only they all read."""
-    reading = readers(graph.nodes)
-    outputs = {view.buffer for view in graph.outputs}
-    makers = {
-        b: nodes[0] for b, nodes in writers(graph.nodes).items() if len(nodes) == 1 and b not in outputs
-    }
+    reading, makers = readers(graph.nodes), sole_writers(graph)
     absorbed: set[Node] = set()
     nodes = []
     for node in reversed(graph.nodes):
@@ -108,5 +104,5 @@ def _as_reduce(region: Region, output: View) -> Node | None:
     length = sum(1 for expr in reduce.expressions for _ in expr.walk())
     if not folds or not 0 < len(operands) <= MOST_OPERANDS or length > 2 * LONGEST_EXPRESSION:
         return None
-    origins = tuple(dict.fromkeys(origin for node in reversed(region) for origin in node.origins))
+    origins = joined_origins(reversed(region))
     return Node(reduce, tuple(view for view, _ in operands.values()), output, origins)

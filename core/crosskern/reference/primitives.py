@@ -8,7 +8,20 @@ import numpy as np
 
 from ..ir.dtypes import FLOAT64, Array, DType, lowest
 from ..ir.graph import Node
-from ..ir.primitives import Concat, Conv, Gather, Iota, Map, Matmul, Pad, Reduce, Scatter, Slide, Window
+from ..ir.primitives import (
+    Attention,
+    Concat,
+    Conv,
+    Gather,
+    Iota,
+    Map,
+    Matmul,
+    Pad,
+    Reduce,
+    Scatter,
+    Slide,
+    Window,
+)
 from ..ir.sizes import Size
 from .scalars import evaluate
 
@@ -45,6 +58,12 @@ def _compute(node: Node, operands: Sequence[Array], shape: tuple[int, ...], valu
                 else:
                     totals.append(terms.sum(-1, _wide(terms.dtype), keepdims=True))
             return evaluate(result, value, operands, totals)
+        case Attention(score):
+            scores = _widened(
+                evaluate(score, value, operands, [_widened(operands[0]) @ _widened(operands[1])])
+            )
+            weights = np.exp(scores - scores.max(-1, keepdims=True, initial=-np.inf))
+            return np.asarray(weights / weights.sum(-1, keepdims=True) @ operands[-1])
         case Gather():
             data, indices = operands[0], operands[1].astype(np.int64)
             if ((indices < -data.shape[-1]) | (indices >= data.shape[-1])).any():

@@ -51,15 +51,23 @@ fn pow_f32(base: f32, exponent: f32) -> f32 {
     return select(power, -power, is_odd && bitcast<i32>(base) < 0);
 }
 
+fn as_vector(lanes: array<f32, 4>) -> vec4<f32> { return vec4(lanes[0], lanes[1], lanes[2], lanes[3]); }
+
 fn from_half(bits: u32) -> f32 { return unpack2x16float(bits).x; }
 
-// To the nearest, and on a tie to even. pack2x16float may round either way, and is undefined on overflow.
+// To the nearest, and on a tie to even.
+# if packs_exactly
+fn to_half(x: f32) -> u32 { return pack2x16float(vec2(x, 0.0)); }
+fn to_halves(low: f32, high: f32) -> u32 { return pack2x16float(vec2(low, high)); }
+# else
+fn to_halves(low: f32, high: f32) -> u32 { return to_half(low) | (to_half(high) << 16u); }
 fn to_half(x: f32) -> u32 {
     let bits = magnitude_bits(x);
     let normal = min((bits - 0x38000000u + 0xfffu + ((bits >> 13u) & 1u)) >> 13u, 0x7c00u);
     let half = select(normal, u32(round(min(abs(x), 1.0) * 16777216.0)), bits < 0x38800000u);
     return select(half, 0x7e00u, is_nan(x)) | ((bitcast<u32>(x) >> 16u) & 0x8000u);
 }
+# endif
 
 // These saturate, and give 0 for NaN. The built-in ones stop at the last integer that is also an f32.
 fn i32_from_f32(x: f32) -> i32 { return select(select(i32(x), 0x7fffffff, x >= 2147483648.0), 0, is_nan(x)); }

@@ -61,7 +61,9 @@ fn load{{ n }}(at: i32, step: i32, count: i32) -> array<{{ T }}, {{ lanes }}> {
 }
 # elif atomic is not defined
 fn store(at: i32, step: i32, count: i32, values: array<{{ T }}, {{ lanes }}>) {
-    # if is_vector and is_packed
+    # if is_vector and view.dtype.kind == "f" and is_packed
+    buffer{{ n }}[u32(at) / 4u] = vec2(to_halves(values[0], values[1]), to_halves(values[2], values[3]));
+    # elif is_vector and is_packed
     buffer{{ n }}[u32(at) / 4u] = {{ Stored }}(
         # for word in range(width)
         0u{% for part in range(per_word) %} | ({{ encoded(view, "values[%d]" % (word * per_word + part)) }} << {{ part * 8 * width }}u){% endfor %},

@@ -27,21 +27,31 @@ var<workgroup> tiles: array<vec4<f32>, {{ tile.stages * right_quads }}>;
 var<workgroup> tiles: array<vec4<f32>, {{ tile.shared_quads }}>;
 # endif
 
-fn as_vector(lanes: array<f32, 4>) -> vec4<f32> { return vec4(lanes[0], lanes[1], lanes[2], lanes[3]); }
+// A quad as it is fetched. Halves are unpacked only when they are stored, or the unpacking would wait for the
+// load that should be under way during the multiplications.
+# for side in 0, 1
+# if views[side].pattern == "vector" and views[side].dtype.itemsize == 2
+alias Quad{{ side }} = vec2<u32>;
+fn fetch{{ side }}(at: i32, count: i32) -> Quad{{ side }} { return buffer{{ side }}[u32(at) / 4u]; }
+fn unpack{{ side }}(quad: Quad{{ side }}) -> vec4<f32> { return vec4(unpack2x16float(quad.x), unpack2x16float(quad.y)); }
+# else
+alias Quad{{ side }} = vec4<f32>;
+fn fetch{{ side }}(at: i32, count: i32) -> Quad{{ side }} {
+    let quad = as_vector(load{{ side }}(at, {{ m.step(side) }}, count));
+    return {{ "quad" if views[side].pattern == "vector" else "select(vec4(0.0), quad, vec4(0, 1, 2, 3) < vec4(count))" }};
+}
+fn unpack{{ side }}(quad: Quad{{ side }}) -> vec4<f32> { return quad; }
+# endif
+# endfor
 
-fn left_quad(start: i32, row: Place, depth: Place, k: i32) -> vec4<f32> {
-    if !((k < p.depth) & is_inside(row, depth)) { return vec4(0.0); }
-    let quad = as_vector(load0(start + row.offset + depth.offset, {{ m.step(0) }}, p.depth - k));
-    # if views[0].pattern == "vector"
-    return quad;
-    # else
-    return select(vec4(0.0), quad, vec4(0, 1, 2, 3) < vec4(p.depth - k));
-    # endif
+fn left_quad(start: i32, row: Place, depth: Place, k: i32) -> Quad0 {
+    if !((k < p.depth) & is_inside(row, depth)) { return Quad0(); }
+    return fetch0(start + row.offset + depth.offset, p.depth - k);
 }
 
-fn right_quad(start: i32, k: i32, column: i32) -> vec4<f32> {
-    if (k >= p.depth) | (column >= p.columns) { return vec4(0.0); }
-    return as_vector(load1(start + k * p.stride1_{{ batch }} + column * {{ m.step(1) }}, {{ m.step(1) }}, p.columns - column));
+fn right_quad(start: i32, k: i32, column: i32) -> Quad1 {
+    if (k >= p.depth) | (column >= p.columns) { return Quad1(); }
+    return fetch1(start + k * p.stride1_{{ batch }} + column * {{ m.step(1) }}, p.columns - column);
 }
 
 fn finish({% for axis in range(batch + 2) %}i{{ axis }}: i32, {% endfor %}total: vec4<f32>) {
@@ -93,10 +103,10 @@ fn finish({% for axis in range(batch + 2) %}i{{ axis }}: i32, {% endfor %}total:
 
     # for n in left_loads
     let row{{ n }} = place_of_row(min(top + i32(local / {{ deep }}u) + {{ n * THREADS // deep }}, p.rows - 1));
-    var next_left{{ n }}: vec4<f32>;
+    var next_left{{ n }}: Quad0;
     # endfor
     # for n in right_loads
-    var next_right{{ n }}: vec4<f32>;
+    var next_right{{ n }}: Quad1;
     # endfor
     # for r in rows
     #   for q in quads
@@ -118,13 +128,13 @@ fn finish({% for axis in range(batch + 2) %}i{{ axis }}: i32, {% endfor %}total:
         # for n in left_loads
         #   set row = "local / %du + %du" % (deep, n * THREADS // deep)
         #   for lane in range(4) if transposes
-        lefts[left_stage + (local % {{ deep }}u * 4u + {{ lane }}u) * {{ 4 * tile.pitch }}u + {{ row }}] = next_left{{ n }}[{{ lane }}];
+        lefts[left_stage + (local % {{ deep }}u * 4u + {{ lane }}u) * {{ 4 * tile.pitch }}u + {{ row }}] = unpack0(next_left{{ n }})[{{ lane }}];
         #   else
-        tiles[{{ right_quads }}u + local % {{ deep }}u * {{ tile.rows }}u + {{ row }}] = next_left{{ n }};
+        tiles[{{ right_quads }}u + local % {{ deep }}u * {{ tile.rows }}u + {{ row }}] = unpack0(next_left{{ n }});
         #   endfor
         # endfor
         # for n in right_loads
-        tiles[right_stage + local + {{ n * THREADS }}u] = next_right{{ n }};
+        tiles[right_stage + local + {{ n * THREADS }}u] = unpack1(next_right{{ n }});
         # endfor
         workgroupBarrier();
         {{ fetch("step + %d" % tile.depth) }}

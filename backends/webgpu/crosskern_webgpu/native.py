@@ -124,9 +124,11 @@ class Mapper:
 
     def wait(self) -> None:
         """Until all that was submitted is done."""
-        deadline = time.perf_counter() + self._spin_seconds
-        while not lib.wgpuDevicePoll(self._device._internal, time.perf_counter() > deadline, ffi.NULL):
+        device, deadline = self._device._internal, time.perf_counter() + self._spin_seconds
+        while time.perf_counter() < deadline and not lib.wgpuDevicePoll(device, False, ffi.NULL):
             pass
+        # A poll that does not block can find the queue empty, and yet leave its buffers unmapped.
+        checked.wgpuDevicePoll(device, True, ffi.NULL)
         if self._failures:
             failure, self._failures = self._failures[0], []
             raise failure

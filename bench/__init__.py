@@ -1,4 +1,4 @@
-"""Times crosskern's backends against ONNX Runtime and PyTorch: `python -m bench --help`."""
+"""Times crosskern's backends against ONNX Runtime, OpenVINO and PyTorch: `python -m bench --help`."""
 
 import os
 

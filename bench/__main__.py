@@ -28,7 +28,8 @@ def main(
         list[str] | None,
         typer.Option(
             help="Run the cases whose name contains this; may be repeated. A name begins with a backend and "
-            "a section: models, bandwidth, matmul, cold start, memory, new lengths or eager. "
+            "a section: models, cold start, memory, new lengths or eager; on webgpu also bandwidth or "
+            "matmul; on cpu also eager pooling, eager movement, eager tiny, random lengths or growth. "
             "On webgpu, eager calls on host arrays run only when they are asked for."
         ),
     ] = None,
@@ -39,10 +40,17 @@ def main(
     backend: Annotated[list[Backend] | None, typer.Option(help="Time only this; may be repeated.")] = None,
     batch: Annotated[
         list[int] | None,
-        typer.Option(min=1, show_default="1, and 32 on a GPU", help="The models' batch; may be repeated."),
+        typer.Option(
+            min=1, show_default="1, and 8 on cpu or 32 on a GPU", help="The models' batch; may be repeated."
+        ),
     ] = None,
     threads: Annotated[
-        int | None, typer.Option(min=1, show_default="all cores", help="CPU threads for the models.")
+        list[int] | None,
+        typer.Option(
+            min=1,
+            show_default="all cores",
+            help="CPU threads for the models; may be repeated. Their other sections take the largest.",
+        ),
     ] = None,
     software: Annotated[
         bool, typer.Option("--software", help="Time a WebGPU adapter even if the CPU emulates it.")
@@ -53,7 +61,7 @@ def main(
         Path | None, typer.Option(exists=True, dir_okay=False, help="Show these results; time nothing.")
     ] = None,
 ) -> None:
-    """Time crosskern against ONNX Runtime and PyTorch. Exits with 1 if crosskern is wrong or fails."""
+    """Time crosskern against ONNX Runtime, OpenVINO and PyTorch. Exits with 1 if it is wrong or fails."""
     for path in json, chart:
         if path and not path.parent.is_dir():
             raise typer.BadParameter(f"there is no folder {path.parent}")
@@ -61,8 +69,8 @@ def main(
     if from_json:
         results = Results.from_json(from_json.read_text())
     else:
-        threads = threads or machine.cores()
-        results = Results(machine.describe() | {"threads for models": str(threads)})
+        threads = list(dict.fromkeys(threads or [machine.cores()]))
+        results = Results(machine.describe() | {"threads for models": ", ".join(map(str, threads))})
         jobs = _jobs(backend or list(Backend), batch, threads, software, only or [], results.setting)
         _run(_choose(jobs, only), skip or [], results, json)
 
@@ -83,7 +91,7 @@ def main(
 def _jobs(
     backends: list[Backend],
     batches: list[int] | None,
-    threads: int,
+    threads: list[int],
     time_software: bool,
     only: list[str],
     setting: dict[str, str],
@@ -98,11 +106,13 @@ def _jobs(
         elif info.software and not time_software:
             setting[f"{name} is absent"] = "its adapter is a CPU emulating a GPU; --software times it anyway"
         elif name == Backend.cpu:
-            jobs += cpu_jobs(batches or [1], threads)
+            jobs += cpu_jobs(batches or [1, 8], threads)
         else:
             setting["tensors for bandwidth"] = "x".join(map(str, resident.fitting_images()))
             eager = any("eager" in part.lower() for part in only)
-            jobs += webgpu_jobs(batches or ([1] if info.software else [1, 32]), threads, eager=eager)
+            jobs += webgpu_jobs(
+                batches or ([1] if info.software else [1, 32]), max(threads), with_eager=eager
+            )
     return jobs
 
 

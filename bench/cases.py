@@ -34,7 +34,7 @@ Cases = dict[str, Callable[[], Case]]
 def operator_cases(threads: int) -> Cases:
     """Eager calls. The peer gets weights as constants, which it packs once; crosskern gets them each call."""
     ops = ck.ops
-    case = partial(_operator_case, threads=threads)
+    case = partial(operator_case, threads=threads)
     nchw, nhwc, small = (1, 64, 112, 112), (1, 112, 112, 64), (1, 64, 56, 56)
     window: dict[str, Any] = {"kernel_shape": [3, 3], "pads": [1, 1, 1, 1]}
     strided = {**window, "strides": [2, 2]}
@@ -103,7 +103,7 @@ def _model_case(
     return Case(model, feeds, partial(load, model, threads=threads), threads, sizes)
 
 
-def _operator_case(
+def operator_case(
     function: Callable[..., Any],
     op_type: str,
     shapes: Sequence[tuple[int, ...]],

@@ -1,6 +1,5 @@
 """Checks every engine on one case, then times those that are right."""
 
-import statistics
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
@@ -44,5 +43,4 @@ def compare(engines: Engines, pace: Pace) -> Row:
 
 
 def _timing(samples: list[float], entry: Entry) -> Timing:
-    lower, median, upper = statistics.quantiles(samples, n=4)
-    return Timing(median / entry.repeats, (upper - lower) / median, len(samples), entry.error, entry.work)
+    return Timing.of(samples, entry.error, entry.repeats, entry.work)

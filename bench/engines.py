@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 
 import crosskern as ck
-from bench import networks, peers, pytorch, torch_networks
+from bench import networks, openvino, peers, pytorch, torch_networks
 from bench.arrays import Array, Feeds, Runner, cosine_error, relative_error
 from bench.cases import Case
 from bench.compare import Engines, Entry
@@ -27,20 +27,26 @@ class Exam:
 
 
 def on_cpu(case: Case) -> Engines:
-    exam = _exam(case)
-    return {
-        "cpu": lambda: _from_host(case.on_backend("cpu"), exam),
-        "ORT CPU": lambda: _from_host(_referee(case), exam),
+    return _on_cpu(case, exam_for(case))
+
+
+def model_on_cpu(case: Case) -> Engines:
+    exam = exam_for(case)
+    engines = dict(_on_cpu(case, exam))
+    if not torch_networks.is_convolutional(case.model):
+        engines["ORT fused"] = lambda: from_host(_referee(_upgraded(case)), exam)
+    return engines | {
+        "OpenVINO": lambda: from_host(openvino.cpu(case.model, exam.inputs[0], threads=case.threads), exam)
     }
 
 
 def on_webgpu(case: Case) -> Engines:
-    exam = _exam(case)
-    return {"webgpu": lambda: _from_host(case.on_backend("webgpu"), exam), **_ort_webgpu(case, exam)}
+    exam = exam_for(case)
+    return {"webgpu": lambda: from_host(case.on_backend("webgpu"), exam), **_ort_webgpu(case, exam)}
 
 
 def model_on_webgpu(case: Case, torch_device: str = "cuda") -> Engines:
-    exam = _exam(case)
+    exam = exam_for(case)
     half_exam = replace(exam, inputs=list(map(networks.half_feeds, exam.inputs)), distance=cosine_error)
     # Loaded by the first engine that needs it, so that a failure counts as that engine's.
     single = cache(lambda: ck.load(case.model, backend="webgpu"))
@@ -52,36 +58,47 @@ def model_on_webgpu(case: Case, torch_device: str = "cuda") -> Engines:
         return Entry(exam.error(replay.answer), replay.run)
 
     engines: dict[str, Callable[[], Entry]] = {
-        "webgpu": lambda: _from_host(_runner(single()), exam),
+        "webgpu": lambda: from_host(_runner(single()), exam),
         "webgpu resident": lambda: _resident(single(), exam),
-        "webgpu float16": lambda: _from_host(_runner(half()), half_exam),
+        "webgpu float16": lambda: from_host(_runner(half()), half_exam),
         "webgpu float16 resident": lambda: _resident(half(), half_exam),
         **_ort_webgpu(case, exam),
         "PyTorch": partial(in_pytorch, channels_last=False),
     }
     if torch_networks.is_convolutional(case.model):
         return engines | {"PyTorch channels last": partial(in_pytorch, channels_last=True)}
-    return engines | {"ORT fused": lambda: _captured(replace(case, model=peers.upgraded(case.model)), exam)}
+    return engines | {"ORT fused": lambda: _captured(_upgraded(case), exam)}
 
 
 def _referee(case: Case) -> Runner:
     return peers.cpu(case.model, threads=case.threads, sizes=case.sizes)
 
 
-def _exam(case: Case) -> Exam:
+def exam_for(case: Case) -> Exam:
     inputs = [case.feeds(seed) for seed in range(CHECKED_INPUTS)]
     return Exam(inputs, list(map(_referee(case), inputs)))
 
 
+def _upgraded(case: Case) -> Case:
+    return replace(case, model=peers.upgraded(case.model))
+
+
+def _on_cpu(case: Case, exam: Exam) -> Engines:
+    return {
+        "cpu": lambda: from_host(case.on_backend("cpu"), exam),
+        "ORT CPU": lambda: from_host(_referee(case), exam),
+    }
+
+
 def _ort_webgpu(case: Case, exam: Exam) -> Engines:
     return {
-        "ORT WebGPU": lambda: _from_host(peers.webgpu(case.model, case.sizes), exam),
+        "ORT WebGPU": lambda: from_host(peers.webgpu(case.model, case.sizes), exam),
         "ORT captured": lambda: _captured(case, exam),
     }
 
 
 def _captured(case: Case, exam: Exam) -> Entry:
-    return _from_host(peers.webgpu_captured(case.model, case.sizes, exam.inputs[0], exam.expected[0]), exam)
+    return from_host(peers.webgpu_captured(case.model, case.sizes, exam.inputs[0], exam.expected[0]), exam)
 
 
 def _runner(model: ck.Model) -> Runner:
@@ -89,7 +106,7 @@ def _runner(model: ck.Model) -> Runner:
     return lambda feeds: model.run(feeds)[output]
 
 
-def _from_host(run: Runner, exam: Exam) -> Entry:
+def from_host(run: Runner, exam: Exam) -> Entry:
     return Entry(exam.error(run), partial(run, exam.inputs[0]))
 
 

@@ -3,18 +3,18 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from bench import engines, machine, resident, streaming
+from bench import eager, engines, machine, resident, streaming, whole_process
 from bench.cases import Case, model_cases, operator_cases
 from bench.cold_start import cold_start
 from bench.compare import Engines, compare
-from bench.lengths import first_run_cost
+from bench.lengths import RANDOM_INPUTS, first_run_cost, random_lengths
 from bench.memory import footprint
 from bench.outcomes import Outcome, Row, Untimed
 from bench.timing import Pace
 
-CPU_PACE = Pace(rounds=7, warm_up_seconds=0.02, turn_seconds=0.06, shares_cores=True)
+CPU_PACE = Pace(rounds=5, warm_up_seconds=0.02, turn_seconds=0.05, shares_cores=True)
 GPU_PACE = Pace(rounds=5, warm_up_seconds=0.01, turn_seconds=0.03)
 QUEUED_PACE = Pace(rounds=3, warm_up_seconds=0, turn_seconds=0)  # each call already holds many
 
@@ -26,8 +26,8 @@ class Job:
     backend: str
     topic: str
     case: str
-    measure: Callable[[], Engines] | Callable[[], Outcome]
-    pace: Pace | None = None
+    measure: Callable[[], Engines] | Callable[[], Outcome] | Callable[[], Row]
+    pace: Pace | None = None  # for engines, which are yet to be timed
 
     @property
     def section(self) -> str:
@@ -44,25 +44,46 @@ class Job:
             return {self.backend: Untimed.failed(error)}
         if isinstance(found, Outcome):
             return {self.backend: found}
-        assert self.pace, "engines are timed at a pace"
-        return compare({name: found[name] for name in found if not matches(name, skipped)}, self.pace)
+        kept: dict[str, Any] = {name: found[name] for name in found if not matches(name, skipped)}
+        return compare(kept, self.pace) if self.pace else kept
 
 
 def matches(name: str, parts: Sequence[str]) -> bool:
     return any(part.lower() in name.lower() for part in parts)
 
 
-def cpu_jobs(batches: Sequence[int], threads: int) -> Iterator[Job]:
+def cpu_jobs(batches: Sequence[int], thread_counts: Sequence[int]) -> Iterator[Job]:
     job = partial(Job, "cpu")
+    for count in thread_counts:
+        topic = "models" if count == machine.cores() else f"models, {count} thread{'s' * (count > 1)}"
+        for name, case in _models(batches, count):
+            yield job(topic, name, _on(case, engines.model_on_cpu), CPU_PACE)
+
     # An eager call takes no thread count and uses every core, so its peer does too.
-    for name, case in operator_cases(machine.cores()).items():
-        yield job("eager", name, _on(case, engines.on_cpu), CPU_PACE)
-    for name, case in _models(batches, threads):
-        yield job("models", name, _on(case, engines.on_cpu), CPU_PACE)
+    others = {
+        name: _on(case, engines.on_cpu)
+        for name, case in operator_cases(machine.cores()).items()
+        if "pool" not in name
+    }
+    for topic, comparisons in (
+        ("eager pooling", eager.pooling()),
+        ("eager movement", eager.movement()),
+        ("eager", others),
+        ("eager tiny", eager.tiny_calls()),
+    ):
+        for name, comparison in comparisons.items():
+            yield job(topic, name, comparison, CPU_PACE)
+
+    threads = max(thread_counts)
+    one, eight, eighty = (model_cases(batch, threads)["ResNet-50"] for batch in (1, 8, 80))
+    yield job("cold start", "ResNet-50, batch 1", _on(one, whole_process.start_up))
     yield job("new lengths", "MiniLM", partial(first_run_cost, "cpu", threads))
+    yield job("random lengths", f"MiniLM, {RANDOM_INPUTS} inputs", partial(random_lengths, threads))
+    yield job("memory", "ResNet-50, batch 8", _on(eight, whole_process.peak_memory))
+    yield job("growth", "ResNet-50, batch 80 over 8", lambda: whole_process.growth(eight(), eighty()))
 
 
-def webgpu_jobs(batches: Sequence[int], threads: int, *, eager: bool) -> Iterator[Job]:
+def webgpu_jobs(batches: Sequence[int], threads: int, *, with_eager: bool) -> Iterator[Job]:
     job = partial(Job, "webgpu")
     for name, case in _models(batches, threads):
         yield job("models", name, _on(case, engines.model_on_webgpu), GPU_PACE)
@@ -78,7 +99,7 @@ def webgpu_jobs(batches: Sequence[int], threads: int, *, eager: bool) -> Iterato
             "memory", f"ResNet-50, batch {batch}", _on(model_cases(batch, threads)["ResNet-50"], footprint)
         )
     yield job("new lengths", "MiniLM", partial(first_run_cost, "webgpu", threads))
-    if eager:
+    if with_eager:
         for name, case in operator_cases(machine.cores()).items():
             yield job("eager", name, _on(case, engines.on_webgpu), GPU_PACE)
 

@@ -11,7 +11,8 @@ from typing import Any
 import crosskern as ck
 from crosskern.runtime import selection
 
-PACKAGES = ("crosskern", "numpy", "numba", "wgpu", "onnx", "onnxruntime", "onnxruntime-ep-webgpu", "torch")
+PEERS = ("onnxruntime", "onnxruntime-ep-webgpu", "openvino", "torch")
+PACKAGES = ("crosskern", "numpy", "numba", "wgpu", "onnx", *PEERS)
 
 
 def cores() -> int:

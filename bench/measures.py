@@ -6,10 +6,12 @@ from dataclasses import dataclass
 
 from bench.outcomes import Row, Timing
 
+ORT_CPU = ("ORT CPU", "ORT fused")
 ORT_WEBGPU = ("ORT WebGPU", "ORT captured", "ORT fused")
 PYTORCH = ("PyTorch", "PyTorch channels last")
 COPIES = ("webgpu copy", "PyTorch copy")
 
+UNITS_OF_TIME = {"s": 1e3, "ms": 1, "µs": 1e-3}
 UNITS_OF_WORK = {"GB/s": 1e9, "TFLOP/s": 1e12}
 
 
@@ -47,8 +49,15 @@ MEASURES = (
     Measure("Pooling on webgpu against PyTorch, resident", "webgpu bandwidth", "webgpu", PYTORCH),
     Measure("Matmul on webgpu against PyTorch, resident", "webgpu matmul", "webgpu", PYTORCH, "TFLOP/s"),
     Measure("Operators on webgpu against ONNX Runtime, host to host", "webgpu eager", "webgpu", ORT_WEBGPU),
-    Measure("Operators on cpu against ONNX Runtime", "cpu eager", "cpu", ("ORT CPU",)),
-    Measure("Models on cpu against ONNX Runtime", "cpu models", "cpu", ("ORT CPU",)),
+    Measure("Models on cpu against ONNX Runtime", "cpu models", "cpu", ORT_CPU),
+    Measure("Models on cpu against OpenVINO", "cpu models", "cpu", ("OpenVINO",)),
+    Measure("Pooling on cpu against ONNX Runtime", "cpu eager pooling", "cpu", ORT_CPU),
+    Measure("Pooling on cpu against a copy of the same bytes", "cpu eager pooling", "cpu", ("NumPy copy",)),
+    Measure("Moving data on cpu against NumPy", "cpu eager movement", "cpu", ("NumPy",)),
+    Measure("Operators on cpu against ONNX Runtime", "cpu eager", "cpu", ORT_CPU),
+    Measure("Tiny calls on cpu against ONNX Runtime", "cpu eager tiny", "cpu", ORT_CPU, "µs"),
+    Measure("Process start to first result, empty cache", "cpu cold start", "cpu empty cache", ORT_CPU, "s"),
+    Measure("Process start to first result, warm cache", "cpu cold start", "cpu warm cache", ORT_CPU, "s"),
 )
 
 

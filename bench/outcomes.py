@@ -1,5 +1,6 @@
 """What can come of giving an engine a piece of work."""
 
+import statistics
 from dataclasses import dataclass
 from typing import Literal, Self
 
@@ -17,6 +18,11 @@ class Timing:
     samples: int
     error: float
     work: int | None = None  # the bytes that a call must move, or its floating-point operations
+
+    @classmethod
+    def of(cls, samples: list[float], error: float, repeats: int = 1, work: int | None = None) -> Self:
+        lower, median, upper = statistics.quantiles(samples, n=4)
+        return cls(median / repeats, (upper - lower) / median, len(samples), error, work)
 
 
 @dataclass(frozen=True)

@@ -8,15 +8,16 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from bench.measures import UNITS_OF_WORK, Measure, speed, summary
+from bench.measures import UNITS_OF_TIME, UNITS_OF_WORK, Measure, speed, summary
 from bench.outcomes import Figures, Outcome, Row, Timing, Untimed
 from bench.results import Results
 
 LEGEND = (
     "Figures are medians ± half the interquartile range. A ratio is the first engine's speed over that of "
     "the fastest of the others. ORT is ONNX Runtime; captured is its WebGPU provider with graph capture and "
-    "I/O binding, and fused is that with the model at an opset where it fuses layer norm and GELU. PyTorch "
-    "has TF32 off, and runs models as CUDA graphs. All weights are seeded."
+    "I/O binding, and fused is its best setting with the model at an opset where it fuses layer norm and "
+    "GELU. It pools NHWC between two transposes. OpenVINO is held to float32. PyTorch has TF32 off, and runs "
+    "models as CUDA graphs. All weights are seeded."
 )
 MOST_CASES_NAMED = 4
 
@@ -86,7 +87,11 @@ def _cell(outcome: Outcome, unit: str) -> Text:
         case Figures():
             return Text(" / ".join(map(_number, outcome.figures.values())))
         case Timing():
-            value = outcome.median_ms if unit == "ms" else speed(outcome) / UNITS_OF_WORK[unit]
+            value = (
+                outcome.median_ms / UNITS_OF_TIME[unit]
+                if unit in UNITS_OF_TIME
+                else speed(outcome) / UNITS_OF_WORK[unit]
+            )
             return Text.assemble(f"{_number(value)} ", (f"±{outcome.spread / 2:.0%}".rjust(4), "dim"))
 
 

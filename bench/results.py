@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
 from bench.measures import MEASURES, Measure, summary
@@ -17,8 +17,11 @@ class Results:
     def measured(self) -> Iterator[tuple[Measure, dict[str, float | None]]]:
         """Each measure that applies to some case, with its ratios."""
         for measure in MEASURES:
-            if ratios := measure.ratios(self.sections.get(measure.section, {})):
-                yield measure, ratios
+            for section, rows in self.sections.items():
+                # Such as "cpu models, 1 thread", which gets means of its own.
+                topic, comma, variant = section.partition(",")
+                if topic == measure.section and (ratios := measure.ratios(rows)):
+                    yield replace(measure, title=measure.title + comma + variant, section=section), ratios
 
     def untimed(self) -> Iterator[tuple[str, str, Untimed]]:
         """Each case and engine that has no time, with the reason."""

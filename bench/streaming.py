@@ -24,6 +24,7 @@ class Operator:
     constants: tuple[Array, ...] = ()
     operands: int = 1
     in_pytorch: Callable[[Tensor], Tensor] | None = None  # on axes in the order NCHW, whatever the strides
+    in_numpy: Callable[..., Array] | None = None  # makes a new array in C order
 
 
 def operators(layout: Layout) -> dict[str, Operator]:
@@ -33,14 +34,37 @@ def operators(layout: Layout) -> dict[str, Operator]:
     to_other_layout = TO_NHWC if layout == "NCHW" else TO_NCHW
     return {
         **_pools(layout),
-        "slice off a border": Operator(ops.slice, "Slice", {}, _integers([1, 1], [-1, -1], [rows, columns])),
-        "slice of channels": Operator(ops.slice, "Slice", {}, _integers([8], [-8], [channel])),
-        "pad": Operator(ops.pad, "Pad", {}, _integers(border * 2)),
-        "concat": Operator(ops.concat, "Concat", {"axis": channel}, operands=2),
-        "transpose": Operator(ops.transpose, "Transpose", {"perm": to_other_layout}),
+        "slice off a border": _trim(1, [rows, columns]),
+        "slice of channels": _trim(8, [channel]),
+        "pad": Operator(
+            ops.pad,
+            "Pad",
+            {},
+            _integers(border * 2),
+            in_numpy=lambda x: np.pad(x, [(width, width) for width in border]),
+        ),
+        "concat": Operator(
+            ops.concat,
+            "Concat",
+            {"axis": channel},
+            operands=2,
+            in_numpy=lambda *xs: np.concatenate(xs, channel),
+        ),
+        "transpose": Operator(
+            ops.transpose,
+            "Transpose",
+            {"perm": to_other_layout},
+            in_numpy=lambda x: x.transpose(to_other_layout).copy(),
+        ),
         "add": Operator(ops.add, "Add", operands=2),
         "relu": Operator(ops.relu, "Relu"),
     }
+
+
+def _trim(margin: int, axes: list[int]) -> Operator:
+    bounds = _integers([margin] * len(axes), [-margin] * len(axes), axes)
+    kept = tuple(slice(margin, -margin) if axis in axes else slice(None) for axis in range(4))
+    return Operator(ck.ops.slice, "Slice", {}, bounds, in_numpy=lambda x: x[kept].copy())
 
 
 def _pools(layout: Layout) -> dict[str, Operator]:

@@ -1,21 +1,35 @@
 """The benchmark times only what is right, and says why it timed nothing else."""
 
 import json
+import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 from typer.testing import CliRunner
 
 import crosskern as ck
-from bench import engines, jobs, pytorch, resident, streaming
+from bench import (
+    eager,
+    engines,
+    jobs,
+    lengths,
+    machine,
+    openvino,
+    pytorch,
+    resident,
+    streaming,
+    whole_process,
+)
 from bench.__main__ import app
 from bench.arrays import TOLERANCE, cosine_error
 from bench.cases import operator_cases
 from bench.compare import Entry, compare
 from bench.measures import Measure, summary
 from bench.outcomes import Timing
+from bench.results import Results
 from bench.timing import Pace
 
 ONCE = Pace(rounds=1, warm_up_seconds=0, turn_seconds=0)
@@ -85,3 +99,52 @@ def test_json_and_chart_are_written_and_the_chart_can_be_redrawn(tmp_path, monke
     assert json.loads(saved.read_text())["sections"]["cpu eager"]["add"]["cpu"]["median_ms"] > 0
     assert ">add</text>" in chart.read_text()
     assert chart.read_bytes() == redrawn.read_bytes()
+
+
+def test_each_thread_count_and_each_peer_has_its_own_ratios(monkeypatch):
+    monkeypatch.setattr(machine, "cores", lambda: 4)
+    sections = dict.fromkeys(job.section for job in jobs.cpu_jobs([1], [4, 1]) if "models" in job.section)
+    rivals = {"ORT CPU": Timing(4, 0, 2, 0), "OpenVINO": Timing(8, 0, 2, 0)}
+    rows = [{"net": {"cpu": Timing(ms, 0, 2, 0), **rivals}} for ms in (1, 2)]
+    results = Results({}, dict(zip(sections, rows, strict=True)))
+    assert {measure.title: ratios["net"] for measure, ratios in results.measured()} == {
+        "Models on cpu against ONNX Runtime": 4,
+        "Models on cpu against ONNX Runtime, 1 thread": 2,
+        "Models on cpu against OpenVINO": 8,
+        "Models on cpu against OpenVINO, 1 thread": 4,
+    }
+
+
+def test_a_missing_openvino_is_absent(monkeypatch):
+    monkeypatch.setitem(sys.modules, "openvino", None)
+    openvino.module.cache_clear()
+    row = statuses(compare(engines.model_on_cpu(operator_cases(1)["add"]()), ONCE))
+    assert (row["cpu"], row["OpenVINO"]) == ("timed", "absent")
+
+
+def test_openvino_is_imported_without_its_telemetry(tmp_path):
+    # Stand-ins, so that a failure of this test sends nothing either.
+    (tmp_path / "openvino_telemetry.py").write_text("raise SystemExit('telemetry was imported')")
+    (tmp_path / "openvino.py").write_text("try: import openvino_telemetry\nexcept ImportError: pass")
+    script = "import sys; sys.path.insert(0, sys.argv[1]); from bench import openvino; openvino.module()"
+    subprocess.run([sys.executable, "-c", script, tmp_path], cwd=Path(__file__).parents[1], check=True)
+
+
+def test_a_view_does_not_count_as_moved_data():
+    lazy = replace(streaming.operators("NCHW")["transpose"], function=lambda x, perm, **_: x.transpose(perm))
+    row = compare(eager.beside_numpy(lazy, "NCHW", (2, 3, 4, 5)), ONCE)
+    assert statuses(row) == {"cpu": "wrong", "NumPy": "timed"}
+
+
+def test_a_wrong_answer_at_a_random_length_is_caught(monkeypatch):
+    def zeros(feeds):
+        return np.zeros((*feeds["input_ids"].shape, 384), np.float32)
+
+    monkeypatch.setattr(lengths, "load", lambda *_, **__: zeros)
+    assert lengths.random_lengths(1, count=1).status == "wrong"
+
+
+def test_the_peak_memory_of_a_process_is_not_its_parents():
+    ballast = np.ones(500_000_000, np.uint8)
+    figures = whole_process.peak_memory(operator_cases(1)["add"]()).figures
+    assert 10 < figures["ORT CPU, MB"] < ballast.nbytes / 1e6

@@ -1,0 +1,41 @@
+"""What a user's script does with a model. It imports one engine and none of the benchmark."""
+
+import resource
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+BYTES_A_UNIT_OF_RSS = 1 if sys.platform == "darwin" else 1024
+
+
+def load(engine: str, path: str, threads: int) -> Callable[[dict[str, Any]], Any]:
+    if engine == "crosskern":
+        import crosskern as ck
+
+        model = ck.load(path, backend="cpu", threads=threads)
+        return lambda feeds: next(iter(model.run(feeds).values()))
+
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()  # all optimisations are on by default
+    options.intra_op_num_threads = threads
+    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    return lambda feeds: session.run(None, feeds)[0]
+
+
+def main(folder: str, engine: str, threads: str, repeats: str) -> None:
+    feeds = dict(np.load(f"{folder}/feeds.npz"))
+    run = load(engine, f"{folder}/model.onnx", int(threads))
+    result_times = []  # by the wall clock, which the parent process shares
+    for _ in range(1 + int(repeats)):
+        output = run(feeds)
+        result_times.append(time.time())
+    peak_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * BYTES_A_UNIT_OF_RSS
+    np.savez(f"{folder}/result.npz", output=output, result_times=result_times, peak_bytes=peak_bytes)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

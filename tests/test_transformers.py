@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import crosskern as ck
+from bench import networks
 from crosskern import ops
 from crosskern.ir.primitives import Attention
 from tests.arrays import assert_close, values
@@ -70,3 +71,10 @@ def test_siblings_are_read_rightly_through_any_view(use, optimising_reference):
         return ops.softmax(use(a, b)) + ops.reduce_max(a, [1])[0] + ops.reduce_max(b, [1])[0]
 
     assert checked_graph(function, optimising_reference, [values(6, 16)]).nodes
+
+
+def test_the_attention_of_an_exported_encoder_is_fused():
+    model = ck.load(networks.seeded_minilm(), backend="webgpu")
+    model.run(networks.token_feeds(1, 4))
+    nodes = model._executors[0].plans[0].graph.nodes
+    assert sum(isinstance(node.primitive, Attention) for node in nodes) == 6

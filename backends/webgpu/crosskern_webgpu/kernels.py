@@ -74,13 +74,18 @@ def iota_dispatch(node: Node) -> Dispatch:
     return Dispatch([node.output], [Launch("iota.wgsl", workgroups)], (), sizes)
 
 
+_TEAMS_ALONG = 8, 32, THREADS
+_TEAMS_ACROSS = 4, 16, 64, THREADS
+_BUSY = 2**16  # threads that keep a large GPU's memory busy
+
+
 def _team_along(rows: int, strips: int) -> int:
     return 0 if strips <= 32 else 1 if strips <= 1024 else 2
 
 
 def _team_across(rows: int, length: int) -> int:
-    """Small teams read the widest stretches, so they grow only while threads are scarce."""
-    return 0 if length <= 64 or rows >= 2**14 else 1 if rows >= 4 else 2
+    """Small teams read the widest stretches, so they grow only while threads are scarce and have work."""
+    return sum(rows * team < _BUSY and length > 8 * team for team in _TEAMS_ACROSS[:-1])
 
 
 def reduce_dispatch(node: Node, primitive: Reduce, tuned: bool) -> Dispatch:
@@ -107,7 +112,7 @@ def reduce_dispatch(node: Node, primitive: Reduce, tuned: bool) -> Dispatch:
         rounds = (ceil_div(steps, team) * 33 // 32 + 8) * (len(primitive.folds) + primitive.spreads)
         return Launch("reduce.wgsl", ceil_div(rows, THREADS // team), options | {"team": team}, rounds)
 
-    teams, rule = ((8, 64, THREADS), _team_across) if across else ((8, 32, THREADS), _team_along)
+    teams, rule = (_TEAMS_ACROSS, _team_across) if across else (_TEAMS_ALONG, _team_along)
     launches, choice = per_shape(list(map(launch, teams)), rule, rows, steps)
     sizes = {"rows": rows, "length": length, "strips": strips}
     return Dispatch(views, launches, constants.bits, sizes, lanes, choice=choice)

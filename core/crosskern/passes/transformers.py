@@ -87,12 +87,12 @@ def fuse_attention(graph: Graph, has_kernel: Callable[[Node], bool]) -> Graph:
     reading, makers = readers(graph.nodes), sole_writers(graph)
 
     def feeder(node: Node | None) -> Node | None:
-        """What makes the node's first operand, for it alone and in the very shape that it reads."""
+        """What makes the node's first operand, for it alone and in the very rows that it reads."""
         maker = makers.get(node.operands[0].buffer) if node else None
         if not node or not maker or reading[maker.output.buffer] != {node}:
             return None
         read, written = node.operands[0], maker.output
-        is_same = read.rank == written.rank and all(map(same, read.shape, written.shape))
+        is_same = read.rank > 0 and written.rank > 0 and same(read.shape[-1], written.shape[-1])
         is_once = sum(view.buffer is read.buffer for view in node.operands) == 1
         return maker if is_same and is_once and read.is_dense and written.is_dense else None
 
@@ -102,7 +102,9 @@ def fuse_attention(graph: Graph, has_kernel: Callable[[Node], bool]) -> Graph:
             continue
         softmax = feeder(node)
         scores = feeder(softmax) if softmax and isinstance(softmax.primitive, Softmax) else None
-        if softmax and scores and isinstance(scores.primitive, Matmul) and scores not in changed:
+        if not (softmax and scores and isinstance(scores.primitive, Matmul)) or scores in changed:
+            continue
+        if list(map(key, scores.output.shape)) == list(map(key, node.operands[0].shape)):
             operands = *scores.operands, node.operands[1]
             fused = Node(
                 Attention(scores.primitive.result),

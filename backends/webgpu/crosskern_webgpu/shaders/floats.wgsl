@@ -56,18 +56,17 @@ fn as_vector(lanes: array<f32, 4>) -> vec4<f32> { return vec4(lanes[0], lanes[1]
 fn from_half(bits: u32) -> f32 { return unpack2x16float(bits).x; }
 
 // To the nearest, and on a tie to even.
-# if packs_exactly
-fn to_half(x: f32) -> u32 { return pack2x16float(vec2(x, 0.0)); }
-fn to_halves(low: f32, high: f32) -> u32 { return pack2x16float(vec2(low, high)); }
-# else
-fn to_halves(low: f32, high: f32) -> u32 { return to_half(low) | (to_half(high) << 16u); }
 fn to_half(x: f32) -> u32 {
     let bits = magnitude_bits(x);
     let normal = min((bits - 0x38000000u + 0xfffu + ((bits >> 13u) & 1u)) >> 13u, 0x7c00u);
     let half = select(normal, u32(round(min(abs(x), 1.0) * 16777216.0)), bits < 0x38800000u);
     return select(half, 0x7e00u, is_nan(x)) | ((bitcast<u32>(x) >> 16u) & 0x8000u);
 }
-# endif
+
+// Only for stores: a compiler drops a pack2x16float that is unpacked again, and the rounding with it.
+fn to_halves(low: f32, high: f32) -> u32 {
+    return {{ "pack2x16float(vec2(low, high))" if packs_exactly else "to_half(low) | (to_half(high) << 16u)" }};
+}
 
 // These saturate, and give 0 for NaN. The built-in ones stop at the last integer that is also an f32.
 fn i32_from_f32(x: f32) -> i32 { return select(select(i32(x), 0x7fffffff, x >= 2147483648.0), 0, is_nan(x)); }

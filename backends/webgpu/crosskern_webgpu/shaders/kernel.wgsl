@@ -20,7 +20,7 @@ struct Parameters {
 {% endmacro %}
 
 # macro encoded(view, value)
-    {%- if view.dtype.kind == "f" %}to_half({{ value }})
+    {%- if view.dtype.kind == "f" %}to_halves({{ value }}, 0.0)
     {%- else %}extractBits(u32({{ value }}), 0u, {{ 8 * view.dtype.itemsize }}u){% endif -%}
 {% endmacro %}
 

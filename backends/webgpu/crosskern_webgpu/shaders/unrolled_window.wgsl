@@ -20,13 +20,30 @@ fn element(at: i32, inside: bool) -> {{ Strip }} {
     return array({% for lane in range(lanes) %}select(nothing()[0], loaded[{{ lane }}], inside), {% endfor %});
 }
 
-fn terms(operand0: {{ Strip }}{{ ", operand1: " + Strip if weighted }}) -> {{ Strip }} {
-    return array({% for lane in range(lanes) %}{{ wgsl.call(term, "term", lane) }}, {% endfor %});
+{# A maximum that keeps NaN is dear. A plain one and a sum of magnitudes, which is NaN if any is, cost less. #}
+# set watches = kind == "max" and dtype.kind == "f"
+struct Total {
+    values: {{ Strip }},
+    magnitudes: {{ Strip }},
 }
 
-fn combine(a: {{ Strip }}, b: {{ Strip }}) -> {{ Strip }} {
-    # set op = "add" if kind == "sum" else "max"
-    return array({% for lane in range(lanes) %}{{ wgsl.operation(op, dtype, "a[%d]" % lane, "b[%d]" % lane) }}, {% endfor %});
+fn terms(operand0: {{ Strip }}{{ ", operand1: " + Strip if weighted }}) -> Total {
+    let values = array({% for lane in range(lanes) %}{{ wgsl.call(term, "term", lane) }}, {% endfor %});
+    return Total(values, values);
+}
+
+fn combine(a: Total, b: Total) -> Total {
+    var both: Total;
+    # for lane in range(lanes)
+    # set a, b = "a.values[%d]" % lane, "b.values[%d]" % lane
+    # if watches
+    both.values[{{ lane }}] = max({{ a }}, {{ b }});
+    both.magnitudes[{{ lane }}] = abs(a.magnitudes[{{ lane }}]) + abs(b.magnitudes[{{ lane }}]);
+    # else
+    both.values[{{ lane }}] = {{ wgsl.operation("add" if kind == "sum" else "max", dtype, a, b) }};
+    # endif
+    # endfor
+    return both;
 }
 # endblock
 
@@ -89,7 +106,8 @@ fn combine(a: {{ Strip }}, b: {{ Strip }}) -> {{ Strip }} {
         let i{{ first }} = block * {{ height }} + {{ output }};
         let count = others_count * {{ counted(first, "x%d + %d * p.stride%d" % (first, output, first)) }};
         if i{{ first }} < p.size{{ first }} {
-            {{ m.finish("total%d[LANE]" % output) }}
+            let total = total{{ output }};
+            {{ m.finish("select(total.values[LANE], nan(), is_nan(total.magnitudes[LANE]))" if watches else "total.values[LANE]") }}
         }
     }
     # endfor

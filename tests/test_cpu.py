@@ -2,23 +2,30 @@
 
 import os
 import platform
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+from llvmlite import binding, ir
 
 import crosskern as ck
 from bench import networks
-from crosskern_cpu import jit
+from crosskern_cpu import half, jit, threads
+from crosskern_cpu.kernels import product
+from tests import variants
+from tests.arrays import assert_close, values
 
 RELU = "import crosskern as ck; assert ck.ops.relu([-1.0, 2.0], backend='cpu').tolist() == [0, 2]"
 
 
 def python(*arguments, **environment):
     command = [sys.executable, *arguments]
-    subprocess.run(command, check=True, cwd=Path(__file__).parent.parent, env=os.environ | environment)
+    subprocess.run(
+        command, check=True, timeout=300, cwd=Path(__file__).parent.parent, env=os.environ | environment
+    )
 
 
 def test_kernels_come_from_the_disk_unless_they_are_damaged_there(tmp_path):
@@ -68,3 +75,63 @@ def test_long_sums_lose_nothing():
     ones = np.ones(2**24 + 2**22, "float32")  # past where adding 1 to a float32 does nothing
     assert ck.ops.matmul(ones, ones, backend="cpu") == ones.size
     assert ck.ops.average_pool(ones[None, None], kernel_shape=ones.size, backend="cpu") == 1
+
+
+@pytest.mark.parametrize("size", [(7, 7), (13, 11), (17, 30)])  # both tiles, whole and cut by the edge
+def test_winograd_is_used_only_where_math_is_fast(size):
+    w, residual = values(32, 16, 3, 3) / 8, values(2, 32, size[0] - 1, size[1] + 1)
+
+    def layer(x):
+        return ck.ops.relu(ck.ops.conv(x, w, values(32), pads=(1, 2, 0, 1)) + residual)
+
+    x, backend = values(2, 16, size[0], size[1]), variants.register("cpu-tuned")
+    for math in "fast", "strict":
+        model = ck.compile(layer, backend=backend, math=math)
+        assert_close(model(x), ck.compile(layer, backend="reference")(x), scale=10)
+        kinds = {type(node.primitive).__name__ for node in model._executors[0].plans[0].graph.nodes}
+        assert ("ToTiles" in kinds) == (math == "fast")
+        spoilt = x.copy()
+        spoilt[1, 3, 2, 2] = np.inf
+        hidden = np.isfinite(model(spoilt)) & ~np.isfinite(ck.compile(layer, backend="reference")(spoilt))
+        assert not hidden.any()
+
+
+def test_helpers_sleep_when_idle_and_a_forked_child_gets_its_own():
+    program = """
+import os, time, numpy as np, crosskern as ck
+x = np.ones((600, 600), "float32")
+model = ck.compile(lambda x: x @ x, backend="cpu", threads=3)
+model(x)
+from crosskern_cpu.threads import pool
+while len(pool._asleep) < 2:
+    time.sleep(0.01)
+if (child := os.fork()) == 0:
+    os._exit(int((model(x) != 600).any()))
+assert os.waitpid(child, 0)[1] == 0 and (model(x) == 600).all()
+"""
+    python("-c", program)
+
+
+def test_the_kernels_compile_for_neon(monkeypatch):
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    machine = binding.Target.from_triple("aarch64-unknown-linux-gnu").create_target_machine(features="+neon")
+    listings = {}
+
+    def assemble(identity, emit):
+        if identity not in listings:
+            emit(module := ir.Module(), "kernel")
+            listings[identity] = machine.emit_assembly(binding.parse_assembly(str(module)))
+        return 0
+
+    threads.runner()  # which is kept, so it must be the real one
+    for module in jit, half, product:
+        monkeypatch.setattr(module, "host", lambda: jit.Host("NEON", 16, 32, True))
+    monkeypatch.setattr(jit, "address_of", assemble)
+    for network, feeds in (
+        (networks.squeezenet(), networks.image_feeds(1)),
+        (networks.seeded_minilm(), networks.token_feeds(1, 8)),
+    ):
+        ck.load(network, backend="cpu")._executors[0].binding(list(feeds.values()))
+    products = [text for identity, text in listings.items() if "_Product" in identity]
+    assert products and all(re.search(r"fmla\s+v\d+\.4s", text) for text in products)

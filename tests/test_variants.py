@@ -17,7 +17,7 @@ def test_a_variant_is_forced_to_its_kind_of_kernel(variant):
 def plant(monkeypatch, variant, fault):
     """Make the variant run `fault(node)` in place of each node."""
     backend = selection.named(variant)
-    monkeypatch.setattr(backend, "lower", lambda node: backend.inner.lower(fault(node)))
+    monkeypatch.setattr(backend, "lower", lambda node, fast: backend.inner.lower(fault(node), fast))
 
 
 def one_too_far(node):

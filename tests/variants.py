@@ -45,7 +45,7 @@ def with_guards(graph, lower):
 
     fills = [writers[buffer].fill(poison(buffer.dtype), whole) for buffer, whole in wholes.items()]
     nodes = [replace(n, operands=tuple(map(moved, n.operands)), output=moved(n.output)) for n in graph.nodes]
-    lowered = [node for fill in fills for node in lower(fill)]
+    lowered = [node for fill in fills for node in lower(fill, False)]
     labels = [writers[buffer].label for buffer in buffers]
     return Graph(graph.inputs, tuple(wholes.values()), (*lowered, *nodes)), labels
 
@@ -81,8 +81,8 @@ class Guarded(Backend):
     def fuses_attention(self, node):
         return self.inner.fuses_attention(node)
 
-    def lower(self, node):
-        return self.inner.lower(node)
+    def lower(self, node, fast):
+        return self.inner.lower(node, fast)
 
     def upload(self, flat):
         return self.inner.upload(flat)

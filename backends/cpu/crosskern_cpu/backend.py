@@ -10,15 +10,19 @@ from crosskern.ir.primitives import Conv, Gather, Iota, Map, Matmul, Reduce, Sca
 from .kernels.elementwise import gather_step, iota_step, map_step, scatter_step
 from .kernels.product import Packed, lower_product, product_step
 from .kernels.reduce import reduce_step
+from .kernels.unrolled_window import can_unroll, unrolled_window_step
 from .kernels.window import window_step
+from .kernels.winograd import FromTiles, ToTiles, lower_winograd, suits_winograd, transform_step
 from .program import Program
 from .steps import Step
 from .threads import usable_cores
 
 
 class Cpu(backend.HostBackend):
-    def lower(self, node: Node) -> Iterator[Node]:
+    def lower(self, node: Node, fast: bool) -> Iterator[Node]:
         match node.primitive:
+            case Conv() as conv if fast and self.tunes(operations(node)) and suits_winograd(node, conv):
+                yield from lower_winograd(node, conv)
             case Matmul() | Conv() as product:
                 yield from lower_product(node, product, self.tunes(operations(node)))
             case Window(weighted=True):
@@ -37,6 +41,10 @@ class Cpu(backend.HostBackend):
                 return map_step(node, primitive, tuned)
             case Packed() as primitive:
                 return product_step(node, primitive, threads)
+            case ToTiles() | FromTiles() as primitive:
+                return transform_step(node, primitive)
+            case Window() as primitive if tuned and can_unroll(node, primitive):
+                return unrolled_window_step(node, primitive)
             case Window() as primitive:
                 return window_step(node, primitive, tuned)
             case Reduce() as primitive:

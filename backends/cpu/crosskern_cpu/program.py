@@ -1,5 +1,6 @@
-"""A compiled graph: a table of kernels and their arguments, and the memory that a run of it needs."""
+"""A compiled graph: the table that threads.py runs, and the memory that a run of it needs."""
 
+import struct
 from collections.abc import Sequence
 from functools import partial
 
@@ -8,92 +9,128 @@ import numpy as np
 from crosskern.ir.backend import Run
 from crosskern.ir.dtypes import Array, aligned_empty
 from crosskern.ir.graph import Graph
-from crosskern.ir.sizes import Bound, Size, Table, derived
+from crosskern.ir.sizes import Bound, Size, Table, ceil_div, derived, present
 
 from .steps import Step
-from .threads import COUNTER_WORDS, STEP_WORDS, driver, pool
+from .threads import COUNTER_WORDS, HEAD_WORDS, MEMORY, PARTS, PRIVATE, STEP_WORDS, pool, runner
 
 _LEAST_CHUNK = 100_000  # operations: less is not worth handing to another core
-_LEAST_SHARED = 2_000_000  # operations in a plan: less is done before a helper would have woken
+_LEAST_SHARED = 1_000_000  # operations in a plan: less is done before a helper would have woken
 _CHUNKS_PER_THREAD = 16
+_CACHE = 2 << 20  # bytes of tensors that a part of a batch should stay within
+_WEIGHTS_PER_WRITE = 4  # weights are prefetched, so a byte of them costs less than a byte written
+_LEAST_ALIGNED = 2**14  # elements of an output: for fewer, aligning it costs more than it saves
 
 
 class _Arena:
-    """Memory for the slots of one run at a time, of any program."""
+    """Memory for one run at a time, of any program."""
 
-    def __init__(self) -> None:
-        self._memory = aligned_empty(0, np.dtype("uint8"))
-
-    def address(self, size: int) -> int:
-        if self._memory.size < size:
-            self._memory = aligned_empty(size, self._memory.dtype)
-        return self._memory.ctypes.data
+    def __init__(self, size: int) -> None:
+        self._memory = aligned_empty(size // 8, np.dtype("int64"))
+        self.size, self.address, self.words = size, self._memory.ctypes.data, self._memory.data
 
 
 _idle_arenas: list[_Arena] = []
 
 
 def _chunk(tasks: int, work: int, threads: int) -> int:
-    if threads == 1:
-        return max(tasks, 1)
     return max(tasks * _LEAST_CHUNK // max(work, _LEAST_CHUNK), tasks // (threads * _CHUNKS_PER_THREAD), 1)
 
 
 class Program:
     def __init__(self, graph: Graph, steps: Sequence[Step], threads: int) -> None:
-        places = graph.places
+        self._graph, self._threads, self._runner = graph, threads, runner()
+        self._arrays = len(graph.inputs) + len(graph.outputs)
+        self._counters = MEMORY + ceil_div(1 + self._arrays + len(graph.slots) + len(graph.constants), 8) * 8
+        self._offsets: list[Size] = [8 * (self._counters + len(graph.nodes) * COUNTER_WORDS)]
+        for size in graph.slot_bytes:
+            self._offsets.append(derived(_after, self._offsets[-1], size))
+        self._table = self._lay_out(steps)
+        self._work = Table([step.work for step in steps])
+        self._written = Table([node.output.size * node.output.dtype.itemsize for node in graph.nodes])
+        self._weights = sum(present(buffer.nbytes) for buffer in graph.constants)
+        self._pack_call = struct.Struct(f"{3 + self._arrays}P").pack
+
+    def _lay_out(self, steps: Sequence[Step]) -> Table:
+        graph, places = self._graph, self._graph.places
+        ends = [view.buffer.nbytes for view in (*graph.inputs, *graph.outputs)]
+        constants = [buffer.data.ctypes.data for buffer in graph.constants if buffer.data is not None]
+        first_step = HEAD_WORDS + len(ends) + len(graph.slots) + len(constants)
         heads: list[Size] = []
         arguments: list[Size] = []
         for number, step in enumerate(steps):
-            start = len(steps) * STEP_WORDS + len(arguments)
-            heads += [step.address(), start, step.tasks, derived(_chunk, step.tasks, step.work, threads)]
+            start = first_step + len(steps) * STEP_WORDS + len(arguments)
+            heads += [
+                step.address(),
+                start,
+                step.tasks,
+                derived(_chunk, step.tasks, step.work, self._threads),
+            ]
             arguments += step.arguments(number, places)
-        self._graph, self._threads, self._driver = graph, threads, driver()
-        self._table = Table(heads + arguments)
-        self._work = Table([step.work for step in steps])
-        self._slot_bytes = Table(graph.slot_bytes)
-        self._constants = [buffer.data.ctypes.data for buffer in graph.constants if buffer.data is not None]
+        head = [len(ends), len(graph.slots), len(constants), len(steps), 1, first_step, self._counters, 0]
+        return Table([*head, *ends, *self._offsets[:-1], *constants, *heads, *arguments])
+
+    def _arena_size(self, bound: Bound) -> int:
+        return list(map(bound, self._offsets))[-1]  # in order, since each builds on the one before
+
+    def _parts(self, bound: Bound) -> int:
+        """Into how many equal parts to cut the batch. Each must repay going through the weights again."""
+        batch = self._graph.batch
+        if batch is None or (items := bound(batch)) < 2:
+            return 1
+        one = bound.but(batch, 1)
+        fitting = _CACHE // self._arena_size(one)
+        repaying = self._weights // max(_WEIGHTS_PER_WRITE * int(self._written.at(one).sum()), 1)
+        if max(fitting, repaying) >= items:
+            return 1
+        sizes = range(max(fitting, repaying, 1), items + 1)
+        return items // next(size for size in sizes if items % size == 0)
 
     def __call__(self, bound: Bound) -> Run:
-        sizes = -(-self._slot_bytes.at(bound) // 64) * 64
-        slots = np.cumsum([0, *sizes]).tolist()
-        outputs = [bound(view.buffer.size) for view in self._graph.outputs]
-        threads = self._threads if self._work.at(bound).sum() >= _LEAST_SHARED else 1
-        return partial(self._run, self._table.at(bound), slots, outputs, threads)
-
-    def _run(
-        self,
-        table: Array,
-        slots: list[int],
-        sizes: list[int],
-        threads: int,
-        inputs: Sequence[Array],
-        resident: bool,
-    ) -> list[Array]:
-        nodes = self._graph.nodes
-        outputs = [
-            aligned_empty(size, view.dtype) for size, view in zip(sizes, self._graph.outputs, strict=True)
+        sizes = [(bound(view.buffer.size), view.dtype) for view in self._graph.outputs]
+        makers = [
+            partial(aligned_empty if size >= _LEAST_ALIGNED else np.empty, size, t) for size, t in sizes
         ]
-        try:
-            arena = _idle_arenas.pop()
-        except IndexError:
-            arena = _Arena()
-        base = arena.address(slots[-1])
-        ends = [array.ctypes.data for array in (*inputs, *outputs)]
-        memory = np.array([-1, *ends, *(base + slot for slot in slots[:-1]), *self._constants])
-        counters = np.zeros(len(nodes) * COUNTER_WORDS, np.int64)
-        in_use = [
-            inputs,
-            outputs,
-            arena,
-        ]  # if Ctrl-C takes this thread away, the helpers still finish the run
+        helpers = self._threads - 1 if self._work.at(bound).sum() >= _LEAST_SHARED else 0
+        parts = self._parts(bound)
+        if parts > 1 and self._graph.batch is not None:
+            bound = bound.but(self._graph.batch, bound(self._graph.batch) // parts)
+        arena_size = self._arena_size(bound)
+        table = self._table.at(bound)
+        table[PARTS] = parts
+        if helpers and 10 * parts >= 9 * (parts + -parts % self._threads):  # few are left idle
+            table[PRIVATE] = arena_size // 8
+            arena_size *= self._threads
+        address = table.ctypes.data
 
-        def job(keep: object = in_use) -> None:
-            self._driver(table.ctypes.data, len(nodes), memory.ctypes.data, counters.ctypes.data)
+        def run(inputs: Sequence[Array], resident: bool, keeps_alive: Array = table) -> list[Array]:
+            outputs = [make() for make in makers]
+            try:
+                arena = _idle_arenas.pop()
+            except IndexError:
+                arena = _Arena(arena_size)
+            if arena.size < arena_size:
+                arena = _Arena(arena_size)
+            # If another run has the helpers, the cores are busy anyway.
+            if helpers and pool.taken.acquire(blocking=False):
+                try:
+                    self._runner(
+                        self._pack_call(
+                            address, arena.address, pool.summon(helpers), *map(id, inputs), *map(id, outputs)
+                        )
+                    )
+                finally:
+                    pool.taken.release()
+            else:
+                self._runner(self._pack_call(address, arena.address, 0, *map(id, inputs), *map(id, outputs)))
+            fault = arena.words[0]
+            _idle_arenas.append(arena)
+            if fault >= 0:
+                raise self._graph.nodes[fault].fault()
+            return outputs
 
-        pool.run(job, threads)
-        in_use.clear()
-        _idle_arenas.append(arena)
-        if memory[0] >= 0:
-            raise nodes[memory[0]].fault()
-        return outputs
+        return run
+
+
+def _after(offset: int, size: int) -> int:
+    return offset + -(-size // 64) * 64

@@ -16,14 +16,14 @@ from llvmlite import ir
 
 from crosskern.ir.dtypes import DType, working
 from crosskern.ir.formulas import Formula
-from crosskern.ir.sizes import Size, is_fixed
+from crosskern.ir.sizes import Size, same
 from crosskern.ir.views import Buffer, View
 
 from . import jit, scalars
 from .access import Pointer, Strip
 from .code import Code, Like, Value, Variable
 
-MOST_KERNELS = 2048  # machine code is never freed, so past this no kernel is specialised on sizes
+MOST_KERNELS = 2048  # machine code is never freed, so past this no kernel is specialised on a window
 
 
 class Kernel(Protocol):
@@ -50,20 +50,18 @@ class Step:
     work: Size  # in scalar operations, roughly
     constants: Sequence[Size] = ()
     sizes: dict[str, Size] = field(default_factory=dict)
-    baked: Sequence[str] = ()  # the sizes to specialise on, where they are fixed
-    lane_axis: int | None = None  # along which the code is specialised on strides of 0 and 1
+    lane_axis: int | None = None  # if set, the code is specialised on a stride of 1 along it, and on any of 0
 
     def address(self) -> int:
         def shape(view: View) -> Shape:
             known: list[int | None] = [None] * (view.rank - self.outer)
             if self.lane_axis is not None:
-                stride = view.strides[self.lane_axis]
-                known[self.lane_axis] = int(stride) if is_fixed(stride) and stride in (0, 1) else None
+                known = [0 if same(stride, 0) else None for stride in view.strides[self.outer :]]
+                known[self.lane_axis] = 1 if same(view.strides[self.lane_axis], 1) else known[self.lane_axis]
             return Shape(view.dtype, tuple(known))
 
         shapes = tuple(map(shape, self.views))
-        baked = self.baked if jit.compiled_count() < MOST_KERNELS else ()
-        sizes = {name: int(n) if name in baked and is_fixed(n) else None for name, n in self.sizes.items()}
+        sizes = tuple(self.sizes)
 
         def emit(module: ir.Module, name: str) -> None:
             code = Code(module, name, 4)
@@ -122,19 +120,16 @@ class Operand:
 class Frame:
     """A kernel's arguments, inside the kernel."""
 
-    def __init__(
-        self, code: Code, shapes: Sequence[Shape], sizes: dict[str, int | None], constants: int
-    ) -> None:
+    def __init__(self, code: Code, shapes: Sequence[Shape], sizes: Sequence[str], constants: int) -> None:
         table, self._memory = map(Pointer.at, code.parameters[:2])
         cursor = itertools.count()
 
         def read(count: int) -> list[Value]:
             return [table[next(cursor)] for _ in range(count)]
 
-        self.code, self.baked = code, sizes
+        self.code = code
         [self._number] = read(1)
-        passed = zip(sizes.items(), read(len(sizes)), strict=True)
-        self.sizes = {name: word if fixed is None else code.constant(fixed) for (name, fixed), word in passed}
+        self.sizes = dict(zip(sizes, read(len(sizes)), strict=True))
         self._constants = read(constants)
         self.views = []
         for dtype, known in shapes:

@@ -42,7 +42,7 @@ class WebGpu(backend.Backend):
     def fuses_attention(self, node: Node) -> bool:
         return self.tuning != "general" and has_attention_kernel(node)
 
-    def lower(self, node: Node) -> Iterator[Node]:
+    def lower(self, node: Node, fast: bool) -> Iterator[Node]:
         match node.primitive:
             case Matmul() | Conv():
                 yield from lower_product(node, self._tunes(node))

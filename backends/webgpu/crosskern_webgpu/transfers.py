@@ -49,7 +49,7 @@ class Transfers:
         """Send flat arrays to the start of buffers. The copies that it returns must be submitted next."""
         copies: list[Copy] = []
         for buffer, flat in targets:
-            data = flat.view(np.uint8)
+            data = flat.reshape(-1).view(np.uint8)
             if data.size >= 2 * _SHARE:
                 staging = self._stage(
                     wgpu.BufferUsage.MAP_WRITE | wgpu.BufferUsage.COPY_SRC, len(copies), data.size

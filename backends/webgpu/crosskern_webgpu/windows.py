@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from crosskern.ir.formulas import Constants
 from crosskern.ir.graph import Node
-from crosskern.ir.lowering import geometry
+from crosskern.ir.lowering import geometry, shared_lines
 from crosskern.ir.primitives import Slide, Window
 from crosskern.ir.sizes import Size, ceil_div, is_fixed, product, same
 
@@ -44,7 +44,7 @@ def window_dispatch(node: Node, window: Window, tuned: bool) -> Dispatch:
         template, rounds = "unrolled_window.wgsl", 0
         options |= {
             "height": height,
-            "lines": _lines(first, height),
+            "lines": shared_lines(first, height),
             "other_taps": tuple(itertools.product(*map(range, taps[1:]))),
             "bordered": tuple(a for a in sliding if a == sliding[0] or _meets_border(slides[a], x.shape[a])),
             "taps": tuple(taps),
@@ -52,14 +52,6 @@ def window_dispatch(node: Node, window: Window, tuned: bool) -> Dispatch:
     threads, workgroups = thread_per_strip(shape, lanes)
     launch = Launch(template, workgroups, options, rounds)
     return Dispatch([*node.operands, node.output], [launch], constants.bits, sizes | threads, lanes)
-
-
-def _lines(slide: Slide, height: int) -> tuple[tuple[int, tuple[tuple[int, int], ...]], ...]:
-    """Each input line that `height` outputs read, with the outputs that read it and by which tap."""
-    readers: dict[int, list[tuple[int, int]]] = {}
-    for output, tap in itertools.product(range(height), range(slide.taps)):
-        readers.setdefault(output * slide.stride + tap * slide.dilation, []).append((output, tap))
-    return tuple((line, tuple(readers[line])) for line in sorted(readers))
 
 
 def _meets_border(slide: Slide, extent: Size) -> bool:

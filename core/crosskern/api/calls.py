@@ -15,23 +15,36 @@ from ..ir.errors import blamed_on
 from ..ir.views import View
 from ..runtime import selection
 from ..runtime.executor import Executor
-from ..runtime.values import Resident
+from ..runtime.values import Resident, Value
+from .shortcuts import SIMPLE, Shortcut, quick_key, shortcut_for
 from .tensor import require_runnable, unwrap, wrap
 from .tracing import active
 
 MOST_CALLS = 512  # distinct combinations of operator, attributes and specs that stay compiled
-_SIMPLE = {int, float, bool, str, type(None)}
+_MOST_SHORTCUTS = 64  # for each operator
 
 
 def public(operator: Operator) -> Callable[..., Any]:
     """The function that users call."""
 
+    shortcuts: dict[Hashable, Shortcut] = {}
+
     def function(*args: Any, backend: str | None = None, **kwargs: Any) -> Any:
+        tracer = active.get()
+        key = None if tracer else quick_key(args, kwargs, backend)
+        if shortcut := shortcuts.get(key):
+            return shortcut(args)
         with blamed_on(operator.name):
             arguments = bound(operator, args, kwargs)
-            if tracer := active.get():
+            if tracer:
                 return tracer.call(operator, arguments, backend)
-            return _run(operator, arguments, backend)
+            executor, values = _prepared(operator, arguments, backend)
+            results = executor.run(values)
+        if key and (shortcut := shortcut_for(executor.binding(values), args, kwargs, values)):
+            if len(shortcuts) >= _MOST_SHORTCUTS:
+                shortcuts.clear()
+            shortcuts[key] = shortcut
+        return wrap(results[""]) if "" in results else tuple(map(wrap, results.values()))
 
     shown = [p.replace(annotation=p.empty) for p in operator.signature.parameters.values()]
     shown.append(inspect.Parameter("backend", inspect.Parameter.KEYWORD_ONLY, default=None))
@@ -50,7 +63,7 @@ def bound(operator: Operator, args: Sequence[Any], kwargs: Arguments) -> Argumen
 
 def _plain(static: Any) -> Any:
     """A static argument as data of its own, which `_frozen` describes in full."""
-    if type(static) in _SIMPLE or isinstance(static, type | np.generic | str | bytes | set | dict):
+    if type(static) in SIMPLE or isinstance(static, type | np.generic | str | bytes | set | dict):
         return static
     if hasattr(static, "__array__"):
         return np.array(static)
@@ -89,7 +102,7 @@ def _executor(call: _Call) -> Executor:
     return Executor(trace, call.backend)
 
 
-def _run(operator: Operator, arguments: Arguments, backend: str | None) -> Any:
+def _prepared(operator: Operator, arguments: Arguments, backend: str | None) -> tuple[Executor, list[Value]]:
     given = list(operator.operands(arguments))
     values: list[Any] = [value if type(value) in SCALARS else unwrap(name, value) for name, _, value in given]
     name = selection.requested(backend, (value.backend for value in values if isinstance(value, Resident)))
@@ -103,8 +116,7 @@ def _run(operator: Operator, arguments: Arguments, backend: str | None) -> Any:
     arguments = {n: _plain(v) for n, v in operator.with_operands(arguments, [None] * len(values)).items()}
     specs = tuple((value.shape, value.dtype) for value in values)
     key = operator, target, specs, tuple(arguments), _frozen(tuple(arguments.values()))
-    results = _executor(_Call(key, operator, target, arguments)).run(values)
-    return wrap(results[""]) if "" in results else tuple(map(wrap, results.values()))
+    return _executor(_Call(key, operator, target, arguments)), values
 
 
 FUNCTIONS = {operator.name: public(operator) for operator in OPERATORS.values()}

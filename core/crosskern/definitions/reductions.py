@@ -83,7 +83,7 @@ def softmax(input: Floats, *, axis: int = -1) -> View:
     element = operand(0, input.dtype)
     weight = (element - total(input.dtype, 0)).apply("exp")
     passes = Softmax(
-        (Fold("max", element), Fold("sum", weight)), weight / total(input.dtype, 1), spreads=True
+        (Fold("max", element), Fold("sum", weight)), weight * (1 / total(input.dtype, 1)), spreads=True
     )
     output = View.new(input.shape, input.dtype, input.order)
     emit(passes, [input.move(axis, -1)], output.move(axis, -1))

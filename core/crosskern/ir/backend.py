@@ -16,7 +16,7 @@ from .sizes import Bound, Size, is_fixed, typical
 Storage: TypeAlias = Any  # a buffer's elements on the device; only its backend looks inside
 Tuning: TypeAlias = Literal["auto", "general", "tuned"]
 
-# Takes each input as a flat C-ordered array or as storage, and whether the outputs stay on the device.
+# Takes each input as a C-ordered array or as storage, and whether the outputs stay on the device.
 # Returns each output, new, as storage if so, or else as a flat array.
 Run: TypeAlias = Callable[[Sequence[Array | Storage], bool], list[Array | Storage]]
 
@@ -54,10 +54,11 @@ class Backend(ABC):
         """Whether it has a kernel for this Attention node. If not, it gets the three nodes apart."""
         return False
 
-    def lower(self, node: Node) -> Iterator[Node]:
+    def lower(self, node: Node, fast: bool) -> Iterator[Node]:
         """The node as this backend's kernels want it, after any Maps that rearrange its operands.
 
-        Core runs those Maps at once where they read only constants, which prepacks weights.
+        Core runs those Maps at once where they read only constants, which prepacks weights. `fast` allows
+        algorithms that round differently.
         """
         yield node
 

@@ -20,6 +20,10 @@ class BackendUnavailable(Error):
 class DeviceError(Error):
     """The device failed or ran out of memory."""
 
+    @classmethod
+    def out_of_memory(cls, backend: str, error: MemoryError) -> "DeviceError":
+        return cls(f"{backend}: the host is out of memory: {error}")
+
 
 class blamed_on:  # a class costs a tenth of what `contextmanager` does, on every call
     """Begin the message of any error raised inside with the operator or node at fault."""

@@ -94,6 +94,9 @@ class Expr:
             values[expr] = step(expr, *(values[argument] for argument in expr.arguments))
         return values[self]
 
+    def replacing(self, old: Expr, new: Expr) -> Expr:
+        return self.fold(lambda e, *arguments: new if e is old else replace(e, arguments=arguments))
+
     def with_operands(self, substitute: Callable[[int], Expr]) -> Expr:
         return self.fold(
             lambda e, *arguments: (

@@ -3,9 +3,11 @@
 from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
 from .approximations import APPROXIMATIONS
 from .dtypes import FLOAT32, DType, working
-from .expressions import Expr, Op
+from .expressions import Expr, Op, select
 from .sizes import Size, Symbolic
 
 
@@ -27,7 +29,7 @@ class Constants:
 
     def formula(self, root: Expr) -> Formula:
         """The expression as a hashable list of instructions, of which the last is the result."""
-        positions = {expr: position for position, expr in enumerate(root.fold(_approximated).walk())}
+        positions = {expr: position for position, expr in enumerate(root.fold(_simplified).walk())}
         return tuple(
             Instruction(e.op, e.dtype, tuple(positions[a] for a in e.arguments), self._number(e))
             for e in positions
@@ -41,7 +43,12 @@ class Constants:
         return len(self.bits) - 1
 
 
-def _approximated(expr: Expr, *arguments: Expr) -> Expr:
+def _simplified(expr: Expr, *arguments: Expr) -> Expr:
     if expr.op in APPROXIMATIONS and working(expr.dtype) == FLOAT32:
         return APPROXIMATIONS[expr.op](*arguments)
+    # Against a constant that is a number, as in relu, one comparison is enough to keep NaN.
+    if expr.op in ("max", "min") and expr.dtype.kind == "f" and arguments[1].op == "constant":
+        value, bound = arguments
+        if not np.isnan(bound.value):
+            return select(value < bound if expr.op == "max" else bound < value, bound, value)
     return replace(expr, arguments=arguments)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from .errors import InvalidArgument
 from .expressions import constant, operand
 from .primitives import Map, Primitive
-from .sizes import Size, is_fixed, larger
+from .sizes import Size, Symbolic, is_fixed, larger
 from .views import Buffer, View
 
 MOST_OPERANDS = 6  # with its output and a fault flag, a node then fits WebGPU's eight bindings
@@ -58,6 +58,7 @@ class Graph:
     outputs: tuple[View, ...]
     nodes: tuple[Node, ...]
     slots: tuple[tuple[Buffer, ...], ...] = field(default=())  # the memory plan: buffers that share memory
+    batch: Symbolic | None = None  # the first dimension of all inputs and outputs, if its items never meet
 
     @property
     def slot_bytes(self) -> list[Size]:

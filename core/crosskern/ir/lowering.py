@@ -1,5 +1,6 @@
 """What backends have in common when they lower a node."""
 
+import itertools
 import math
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
@@ -26,6 +27,14 @@ def operations(node: Node) -> Size:
 def geometry(slides: Sequence[Slide], axes: Sequence[int]) -> dict[str, Size]:
     """The slides of `axes` as a kernel's sizes: "stride2" and so on."""
     return {f"{name}{axis}": size for axis in axes for name, size in slides[axis]._asdict().items()}
+
+
+def shared_lines(slide: Slide, height: int) -> tuple[tuple[int, tuple[tuple[int, int], ...]], ...]:
+    """Each input line that `height` outputs read, with the outputs that read it and by which tap."""
+    readers: dict[int, list[tuple[int, int]]] = {}
+    for output, tap in itertools.product(range(height), range(slide.taps)):
+        readers.setdefault(output * slide.stride + tap * slide.dilation, []).append((output, tap))
+    return tuple((line, tuple(readers[line])) for line in sorted(readers))
 
 
 def unrepeated(view: View, count: int) -> View:

@@ -84,9 +84,9 @@ class Window(Fusible):
     """`total` folds `term` over a window that slides along every axis of operand 0.
 
     Outside the operand a maximum reads the lowest value, and a sum reads 0. `count` is the number of taps
-    inside the operand, or inside its padding too if `counts_padding`. If `weighted`, `term` also reads
-    operand 1, `[*taps, last axis]`. For "argmax", `total` is the winner's coordinates times `index_strides`,
-    or -1 if the window is empty; the first NaN wins, or else the first maximum.
+    inside the operand, or inside its padding too if `counts_padding`. If `weighted`, `term` is the product
+    with operand 1, `[*taps, last axis]`. For "argmax", `total` is the winner's coordinates times
+    `index_strides`, or -1 if the window is empty; the first NaN wins, or else the first maximum.
     """
 
     slides: tuple[Slide, ...]

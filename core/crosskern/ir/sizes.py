@@ -31,6 +31,7 @@ class Atom:
 
     key: str
     present: int = field(compare=False)
+    dimensions: frozenset[str] = field(compare=False)  # the keys of those that it depends on
     function: Callable[..., int] | None = field(default=None, compare=False)
     arguments: Shape = field(default=(), compare=False)
 
@@ -50,7 +51,8 @@ class Scope:
     def dimension(self, name: object, present: int) -> Symbolic:
         """The dimension of that name. One that is no string has no name to show."""
         if name not in self.dimensions:
-            self.dimensions[name] = Symbolic(self, {(Atom(f"d{len(self.dimensions)}", present),): 1})
+            number = f"d{len(self.dimensions)}"
+            self.dimensions[name] = Symbolic(self, {(Atom(number, present, frozenset([number])),): 1})
         return self.dimensions[name]
 
     def name_of(self, size: Size) -> str | None:
@@ -70,7 +72,10 @@ class Bound:
     """Evaluates sizes, for one choice of the free dimensions."""
 
     def __init__(self, values: dict[str, int]) -> None:
-        self._values = values
+        self._dimensions, self._values = values, dict(values)
+
+    def but(self, dimension: Symbolic, value: int) -> Bound:
+        return Bound(self._dimensions | {dimension.key: value})
 
     def __call__(self, size: Size) -> int:
         if not isinstance(size, Symbolic):
@@ -249,6 +254,21 @@ def same(a: Size, b: Size) -> bool:
     return key(a) == key(b)
 
 
+def _dimensions(*sizes: object) -> frozenset[str]:
+    terms = (term for size in sizes if isinstance(size, Symbolic) for term in size.terms)
+    return frozenset(name for term in terms for atom in term for name in atom.dimensions)
+
+
+def depends_on(size: object, dimension: Symbolic) -> bool:
+    return dimension.key in _dimensions(size)
+
+
+def proportional(size: Size, dimension: Symbolic) -> bool:
+    """Whether `size` is `dimension` times something that does not depend on it."""
+    terms = size.terms if isinstance(size, Symbolic) else [()]
+    return all([a.key for a in term if dimension.key in a.dimensions] == [dimension.key] for term in terms)
+
+
 def divisible(size: Size, divisor: int) -> bool:
     """Whether `size` is known to be a multiple of `divisor` whatever the free dimensions are."""
     factors = size.terms.values() if isinstance(size, Symbolic) else [size]
@@ -268,7 +288,7 @@ def derived(function: Callable[..., int], *sizes: Size) -> Size:
         return value
     # Numbered, since a name that spelled out its arguments would double in length with each nesting.
     name = scope.derivations.setdefault((function, *map(key, sizes)), f"f{len(scope.derivations)}")
-    return Symbolic(scope, {(Atom(name, value, function, sizes),): 1})
+    return Symbolic(scope, {(Atom(name, value, _dimensions(*sizes), function, sizes),): 1})
 
 
 def larger(*sizes: Size) -> Size:

@@ -6,6 +6,7 @@ from ..ir.backend import Backend
 from ..ir.graph import Graph, needed_for, writers
 from ..ir.primitives import Map
 from ..reference.backend import fold
+from .batches import separable_batch
 from .convolutions import fold_pads, fold_scales, specialise
 from .copies import expand
 from .fusion import fuse, has_one_variable
@@ -16,13 +17,15 @@ from .transformers import fuse_attention, join_siblings
 
 def prepare(graph: Graph, backend: Backend, *, fast: bool) -> Graph:
     """Run every pass. `fast` allows those that change how results are rounded."""
-    graph = fold_pads(graph)
+    graph = fold_pads(replace(graph, batch=separable_batch(graph)))
     if fast:
         graph = fold_scales(fuse(graph, has_one_variable))
     graph = join_siblings(specialise(fuse_rows(fuse(expand(graph)))))
     if fast:
         graph = fuse_attention(graph, backend.fuses_attention)
-    graph = replace(graph, nodes=tuple(lowered for node in graph.nodes for lowered in backend.lower(node)))
+    graph = replace(
+        graph, nodes=tuple(lowered for node in graph.nodes for lowered in backend.lower(node, fast))
+    )
     return plan_memory(_prepack(graph))
 
 

@@ -87,7 +87,7 @@ def _with_scaled_weights(node: Node) -> Node | None:
     else:
         operands[1] = _in_place(folded)
     biased = (product + operand(len(operands) - 2, FLOAT32)).held_as(head.dtype)
-    result = primitive.result.fold(lambda e, *args: biased if e is head else replace(e, arguments=args))
+    result = primitive.result.replacing(head, biased)
     rewritten = with_result(replace(node, operands=tuple(operands)), result)
     reads_unscaled = sum(e.op == "total" for e in result.walk()) > 1
     return None if reads_unscaled or len(rewritten.operands) > MOST_OPERANDS else rewritten

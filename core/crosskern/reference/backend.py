@@ -49,7 +49,9 @@ class Reference(HostBackend):
 
         def run(value: Callable[[Size], int], inputs: Sequence[Array]) -> list[Array]:
             memory = Memory(value)
-            memory.flat.update(zip((view.buffer for view in graph.inputs), inputs, strict=True))
+            memory.flat.update(
+                zip((view.buffer for view in graph.inputs), map(np.ravel, inputs), strict=True)
+            )
             for node in graph.nodes:
                 memory.run(node)
                 for view in node.operands:

@@ -31,11 +31,11 @@ class Executor:
 
     def run(self, values: Sequence[Value]) -> dict[str, Value]:
         try:
-            return self._binding(values)(values)
+            return self.binding(values)(values)
         except MemoryError as error:
-            raise DeviceError(f"{self.backend.name}: the host is out of memory: {error}") from None
+            raise DeviceError.out_of_memory(self.backend.name, error) from None
 
-    def _binding(self, values: Sequence[Value]) -> Binding:
+    def binding(self, values: Sequence[Value]) -> Binding:
         key = tuple((value.shape, value.dtype) for value in values)
         binding = self._bindings.get(key)
         if binding is None or not binding.plan.suits_pinned(values):

@@ -36,9 +36,7 @@ class Binding:
 
     def __call__(self, values: Sequence[Value]) -> dict[str, Value]:
         resident = any(isinstance(value, Resident) for value in values)
-        results = self.run(
-            [v.storage if isinstance(v, Resident) else v.reshape(-1) for v in values], resident
-        )
+        results = self.run([v.storage if isinstance(v, Resident) else v for v in values], resident)
         return {
             name: Resident(self.plan.backend, result, shape, dtype) if resident else result.reshape(shape)
             for result, (name, (shape, dtype)) in zip(results, self.outputs.items(), strict=True)
@@ -73,6 +71,11 @@ class Plan:
         self.graph = passes.prepare(graph, backend, fast=fast) if backend.wants_passes else graph
         self._program = backend.compile(self.graph, threads)
         self._names, self._scope, self._pinned = list(results), builder.scope, builder.pinned
+
+    @property
+    def has_pins(self) -> bool:
+        """Whether it holds only for certain values of some input."""
+        return bool(self._pinned)
 
     def suits_pinned(self, values: Sequence[Value]) -> bool:
         return all(_flat(values[i]).tobytes() == pinned.tobytes() for i, pinned in self._pinned.items())

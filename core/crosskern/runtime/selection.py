@@ -63,12 +63,16 @@ def named(name: str) -> Backend:
     return devices[int(number or 0)]
 
 
+def default_name() -> str:
+    return _in_use.get() or os.environ.get("CROSSKERN_BACKEND") or "auto"
+
+
 def requested(backend: str | None, homes: Iterable[Backend] = ()) -> str:
     """The name that a call asks for, given where its tensors live. It may be "auto"."""
     if backend is not None and backend != "auto":
         return backend
     home = next((home.name for home in homes), None)
-    return home or backend or _in_use.get() or os.environ.get("CROSSKERN_BACKEND") or "auto"
+    return home or backend or default_name()
 
 
 def candidates(name: str) -> list[Backend]:

@@ -4,11 +4,11 @@ A convolution differs only in where a tile's rows lie: at each tap, at a pixel o
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple
 
-from crosskern.ir.dtypes import BOOL, DType, working
+from crosskern.ir.dtypes import BOOL, FLOAT64, INT64, DType, working
 from crosskern.ir.formulas import Constants, Formula
 from crosskern.ir.graph import Node
 from crosskern.ir.lowering import geometry, restaged, unrepeated
@@ -25,6 +25,7 @@ from .window import taps
 _PANEL_BUDGET = 256 * 1024  # bytes of panels that a task goes through for each tile of rows: they stay in L2
 _TASKS_PER_THREAD = 8
 _SHORT_TILE = 2  # rows in the tiles that finish a block
+_SHALLOW = 8  # channels, too few to keep the loop over them going
 _RUN = 4096  # a deep product is summed in runs, which keeps its rounding error small
 _CACHE_LINE = 64
 
@@ -64,11 +65,28 @@ def _choose_tile(columns: Size, dtype: DType) -> Tile:
     return Tile(min(accumulators // vectors, 8), vectors, lanes)
 
 
+def _with_taps_as_depth(
+    node: Node, x: View, slides: tuple[Slide, ...], dtype: DType
+) -> Generator[Node, None, tuple[View, tuple[Slide, ...]]]:
+    """In a dense copy padded along the last spatial axis, that axis's taps are one run of channels."""
+    slide, (width, channels) = slides[-1], x.shape[-2:]
+    padded = View.new([*x.shape[:-2], slide.before + width + slide.after, channels], dtype)
+    yield node.copy(x, padded.narrow(-2, slide.before, width))
+    for start, count in (0, slide.before), (slide.before + width, slide.after):
+        if not same(count, 0):
+            yield node.fill(0, padded.narrow(-2, start, count))
+    starts = padded.narrow(-2, 0, slide.outputs, slide.stride)
+    return starts.narrow(-1, 0, slide.taps * channels), (*slides[:-1], Slide(slide.outputs))
+
+
 def lower_product(node: Node, primitive: Matmul | Conv, tuned: bool) -> Iterator[Node]:
     left, right, *extras = node.operands
     dtype, batch = working(left.dtype), node.output.rank - 2
     tile = _choose_tile(right.shape[-1], dtype) if tuned else Tile(1, 1, 1)
-    if left.dtype != dtype or not (same(left.strides[-1], 1) or same(left.shape[-1], 1)):
+    slides = primitive.slides if isinstance(primitive, Conv) else ()
+    if tuned and slides and typical(left.shape[-1]) < _SHALLOW and slides[-1].dilation == 1 < slides[-1].taps:
+        left, slides = yield from _with_taps_as_depth(node, left, slides, dtype)
+    elif left.dtype != dtype or not (same(left.strides[-1], 1) or same(left.shape[-1], 1)):
         left = yield from restaged(node, left, dtype, batch)
 
     source = unrepeated(right, batch)
@@ -87,7 +105,6 @@ def lower_product(node: Node, primitive: Matmul | Conv, tuned: bool) -> Iterator
         )
         yield node.fill(0, last.narrow(-1, rest, tile.columns - rest))
 
-    slides = primitive.slides if isinstance(primitive, Conv) else ()
     if slides:
         zeros = View.new(left.shape[-1:], dtype)
         yield node.fill(0, zeros)
@@ -127,7 +144,8 @@ class _Product:
                 )
             if tile.rows > _SHORT_TILE:
                 for row in code.range(rest, bottom, _SHORT_TILE):
-                    self._rows(frame, views, _Rows(row, _SHORT_TILE, bottom, code.constant(0)), panels)
+                    turn = divmod(rest - top, tile.rows)[0] + divmod(row - rest, _SHORT_TILE)[0]
+                    self._rows(frame, views, _Rows(row, _SHORT_TILE, bottom, turn), panels)
 
     def _rows(self, frame: Frame, views: list[Operand], rows: _Rows, panels: tuple[Value, Value]) -> None:
         """Compute one tile of rows, for each of the panels."""
@@ -140,6 +158,8 @@ class _Product:
         whole, depth = Strip(rows.top, tile.lanes), frame.sizes["depth"]
         for panel in code.range(*panels):
             weights, upcoming = right.at(panel), self._upcoming(right, panel, panels, rows.turn)
+            left = panel * tile.columns
+            self._prefetch_epilogue(views, rows, left)
             for start in code.range(0, depth.at_least(1), _RUN):
                 run = start, (start + _RUN).at_most(depth)
                 sums = self._multiply(frame, views, corners, weights, upcoming, run)
@@ -148,12 +168,26 @@ class _Product:
                         place = scratch + number * tile.lanes
                         place.store(whole, total if is_first else total + place.load(whole))
             # Through memory, so that the epilogue is emitted once and not for each register.
-            left = panel * tile.columns
-            for row in code.range(rows.top, (rows.top + rows.height).at_most(rows.end)):
-                for strip in strips(left, (left + tile.columns).at_most(output.shape[1]), tile.lanes):
-                    total = (scratch + ((row - rows.top) * tile.columns + strip.start - left)).load(whole)
-                    elements = reading(views, row, strip)
-                    output[row, strip] = frame.evaluate(self.result, tile.lanes, elements, [total])
+            bottom, right_edge = (rows.top + rows.height).at_most(rows.end), left + tile.columns
+            for is_whole in code.either(~(right_edge > output.shape[1])):
+                for row in code.range(rows.top, bottom):
+                    all_lanes = (
+                        Strip(left + number * tile.lanes, tile.lanes) for number in range(tile.vectors)
+                    )
+                    for strip in all_lanes if is_whole else strips(left, output.shape[1], tile.lanes):
+                        total = (scratch + ((row - rows.top) * tile.columns + (strip.start - left))).load(
+                            whole
+                        )
+                        elements = reading(views, row, strip)
+                        output[row, strip] = frame.evaluate(self.result, tile.lanes, elements, [total])
+
+    def _prefetch_epilogue(self, views: list[Operand], rows: _Rows, left: Value) -> None:
+        """What the epilogue reads and writes arrives while the tile is being multiplied."""
+        for row in left.code.range(rows.top, rows.top + rows.height):
+            for view in views[2:]:
+                if len(view.strides) == 2 and view.strides[0] != 0 and view.strides[1] == 1:
+                    for column in range(0, self.tile.columns, _CACHE_LINE // view.pointer.dtype.itemsize):
+                        view.at(row, left + column).prefetch()
 
     def _upcoming(self, right: Operand, panel: Value, panels: tuple[Value, Value], turn: Value) -> Pointer:
         """The part of the next task's panels to prefetch now. Successive tiles of rows share that out."""
@@ -165,7 +199,12 @@ class _Product:
         """For each output pixel, its image, and the position of its window's first tap."""
         corners: list[Value] = []
         for axis in reversed(range(self.space)):
-            pixels, position = divmod(pixels, frame.sizes[f"outputs{axis}"])
+            # In float64, which is exact here, since no CPU divides vectors of integers.
+            size = frame.sizes[f"outputs{axis}"]
+            rest = (pixels.convert("sitofp", FLOAT64) / size.convert("sitofp", FLOAT64)).convert(
+                "fptosi", INT64
+            )
+            pixels, position = rest, pixels - rest * size
             corners.insert(0, position * frame.sizes[f"stride{axis}"] - frame.sizes[f"before{axis}"])
         return [pixels, *corners]
 
@@ -201,8 +240,7 @@ class _Product:
         done = Variable(code.constant(0))
         for addresses in self._sources(frame, views, corners):
             sources = [Pointer.at(addresses[row], panel.dtype) for row in range(height)]
-            shallow = frame.baked["depth"]
-            for k in map(code.constant, range(shallow)) if shallow else code.range(*run, unroll=2):
+            for k in code.range(*run, unroll=2):
                 weights = panel + (done.value + k) * tile.columns
                 vectors = [(weights + number * tile.lanes).load(strip) for number in range(tile.vectors)]
                 (upcoming + (done.value + k) * line).prefetch()
@@ -248,6 +286,5 @@ def product_step(node: Node, packed: Packed, threads: int) -> Step:
         product(batch) * spans * sizes["blocks"],
         product(batch) * rows * columns * (total_depth + 8),
     )
-    tuned = packed.tile.lanes > 1
-    baked = ["depth"] if tuned and packed.slides and typical(depth) <= 4 else []  # such as an image's colours
-    return Step(kernel, views, len(batch), tasks, work, constants.bits, sizes, baked, -1 if tuned else None)
+    lane_axis = -1 if packed.tile.lanes > 1 else None
+    return Step(kernel, views, len(batch), tasks, work, constants.bits, sizes, lane_axis)

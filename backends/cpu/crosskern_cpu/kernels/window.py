@@ -9,7 +9,7 @@ from crosskern.ir.formulas import Constants, Formula
 from crosskern.ir.graph import Node
 from crosskern.ir.lowering import geometry
 from crosskern.ir.primitives import Window
-from crosskern.ir.sizes import ceil_div, product
+from crosskern.ir.sizes import Size, ceil_div, product
 
 from ..access import Strip
 from ..code import Value, Variable
@@ -17,22 +17,36 @@ from ..steps import Frame, Step, lanes_for, reading
 from .folds import combine, neutral
 
 _ROWS = 32  # of the second last axis, in a task
-_MOST_UNROLLED = 25  # taps
 
 
-def taps(frame: Frame, axes: Sequence[int], *, unrolled: bool = False) -> Iterator[dict[int, Value]]:
-    """Each tap of the window, in row-major order, by axis."""
+def taps(frame: Frame, axes: Sequence[int]) -> Iterator[dict[int, Value]]:
+    """Loops over each tap of the window, in row-major order, by axis."""
     if not axes:
         yield {}
         return
-    fixed = frame.baked[f"taps{axes[0]}"] if unrolled else None
-    for tap in (
-        map(frame.code.constant, range(fixed))
-        if fixed
-        else frame.code.range(0, frame.sizes[f"taps{axes[0]}"])
-    ):
-        for rest in taps(frame, axes[1:], unrolled=unrolled):
+    for tap in frame.code.range(0, frame.sizes[f"taps{axes[0]}"]):
+        for rest in taps(frame, axes[1:]):
             yield {axes[0]: tap, **rest}
+
+
+def task_sizes(node: Node, window: Window) -> tuple[dict[str, Size], Size, Size]:
+    """The sizes that `blocks_of_rows` needs, the number of tasks, and their work."""
+    *outer, rows, _ = node.output.shape
+    blocks = ceil_div(rows, _ROWS)
+    work = node.output.size * (8 + 2 * math.prod(slide.taps for slide in window.slides))
+    return {"blocks": blocks}, product(outer) * blocks, work
+
+
+def blocks_of_rows(frame: Frame) -> Iterator[tuple[list[Value], Value, Value]]:
+    """Each task's position on the output's first axes, and its range of the second last."""
+    shape = frame.views[-1].shape
+    for task in frame.tasks():
+        rest, block = divmod(task, frame.sizes["blocks"])
+        outer: list[Value] = []
+        for size in reversed(shape[:-2]):
+            rest, position = divmod(rest, size)
+            outer.insert(0, position)
+        yield outer, block * _ROWS, (block * _ROWS + _ROWS).at_most(shape[-2])
 
 
 @dataclass(frozen=True)
@@ -44,18 +58,13 @@ class _Window:
     weighted: bool
     counts_padding: bool
     run: int
+    is_unstrided: bool  # along the last axis
     lanes: int
 
     def emit(self, frame: Frame) -> None:
-        code, shape = frame.code, frame.views[-1].shape
-        for task in frame.tasks():
-            rest, block = divmod(task, frame.sizes["blocks"])
-            outer: list[Value] = []
-            for size in reversed(shape[:-2]):
-                rest, position = divmod(rest, size)
-                outer.insert(0, position)
-            for row in code.range(block * _ROWS, (block * _ROWS + _ROWS).at_most(shape[-2])):
-                for column in code.range(0, shape[-1], self.lanes):
+        for outer, top, bottom in blocks_of_rows(frame):
+            for row in frame.code.range(top, bottom):
+                for column in frame.code.range(0, frame.views[-1].shape[-1], self.lanes):
                     self._strip(frame, [*outer, row, column])
 
     def _strip(self, frame: Frame, at: list[Value]) -> None:
@@ -83,14 +92,13 @@ class _Window:
         last = len(corner) - 1
         lane_step: Value | int = x.strides[last]
         if last in self.sliding:
-            stride = frame.baked[f"stride{last}"]
-            lane_step = stride if stride and lane_step == 1 else sizes[f"stride{last}"] * lane_step
+            lane_step = 1 if self.is_unstrided and lane_step == 1 else sizes[f"stride{last}"] * lane_step
         nothing = neutral(code, self.kind, x.pointer.dtype, self.lanes)
         total, count = Variable(nothing), Variable(code.constant(0, INT32).spread(self.lanes))
         earlier, in_run = Variable(nothing), Variable(code.constant(0))
         winner = Variable(code.constant(-1).spread(self.lanes))
 
-        for tap in taps(frame, self.sliding, unrolled=strip.mask is None or last in self.sliding):
+        for tap in taps(frame, self.sliding):
             position = [c + tap[a] * sizes[f"dilation{a}"] if a in tap else c for a, c in enumerate(corner)]
             by_lane = [*position[:-1], position[-1] + code.iota(self.lanes) * sizes.get(f"stride{last}", 1)]
             inside = counted = code.constant(1, BOOL)
@@ -139,15 +147,10 @@ def window_step(node: Node, window: Window, tuned: bool) -> Step:
         window.weighted,
         window.counts_padding,
         window.run,
+        tuned and window.slides[-1].stride == 1,
         lanes_for(tuned),
     )
-    *outer, rows, _ = node.output.shape
-    sizes = geometry(window.slides, sliding) | {f"index{a}": s for a, s in enumerate(window.index_strides)}
-    sizes["blocks"] = ceil_div(rows, _ROWS)
-    count = math.prod(slide.taps for slide in window.slides)
-    baked = [f"stride{node.output.rank - 1}"] + [f"taps{axis}" for axis in sliding if count <= _MOST_UNROLLED]
-    tasks, work = product(outer) * sizes["blocks"], node.output.size * (8 + 4 * count)
+    sizes, tasks, work = task_sizes(node, window)
+    sizes |= geometry(window.slides, sliding) | {f"index{a}": s for a, s in enumerate(window.index_strides)}
     views = [*node.operands, node.output]
-    return Step(
-        kernel, views, 0, tasks, work, constants.bits, sizes, baked if tuned else (), -1 if tuned else None
-    )
+    return Step(kernel, views, 0, tasks, work, constants.bits, sizes, lane_axis=-1 if tuned else None)

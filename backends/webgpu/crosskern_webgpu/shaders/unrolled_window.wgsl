@@ -7,6 +7,8 @@ A small window, in straight-line code, so that all of a thread's loads are under
 
 # set dtype, first, others = views[0].dtype, sliding[0], sliding[1:]
 # set Strip = "array<%s, %d>" % (wgsl.wgsl_type(dtype), lanes)
+{# A maximum that keeps NaN is dear. A plain one and a sum of magnitudes, which is NaN if any is, cost less. #}
+# set watches = kind == "max" and dtype.kind == "f"
 
 # block functions
 {{ wgsl.function(term, "term") }}
@@ -20,8 +22,6 @@ fn element(at: i32, inside: bool) -> {{ Strip }} {
     return array({% for lane in range(lanes) %}select(nothing()[0], loaded[{{ lane }}], inside), {% endfor %});
 }
 
-{# A maximum that keeps NaN is dear. A plain one and a sum of magnitudes, which is NaN if any is, cost less. #}
-# set watches = kind == "max" and dtype.kind == "f"
 struct Total {
     values: {{ Strip }},
     magnitudes: {{ Strip }},

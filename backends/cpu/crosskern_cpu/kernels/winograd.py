@@ -1,0 +1,196 @@
+"""3x3 convolution by Winograd's minimal filtering (Lavin and Gray, 2016): transform, multiply, transform.
+
+A tile of side**2 outputs takes (side + 2)**2 multiplications for each pair of channels, not 9 * side**2.
+"""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import ClassVar
+
+import numpy as np
+
+from crosskern.ir.dtypes import FLOAT32, working
+from crosskern.ir.expressions import operand, total
+from crosskern.ir.formulas import Constants, Formula
+from crosskern.ir.graph import Node
+from crosskern.ir.lowering import restaged
+from crosskern.ir.primitives import Conv, Fusible, Matmul, Primitive, Slide
+from crosskern.ir.sizes import Size, ceil_div, divisible, same, typical
+from crosskern.ir.views import View
+
+from ..access import Pointer, Strip
+from ..code import Value
+from ..steps import Frame, Kernel, Step, lanes_for, reading
+from .product import lower_product
+
+# At which the polynomials are evaluated, with infinity. The usual 2 and -2 give twice the error.
+_POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 0.5, -2)}
+_LEAST_CHANNELS = 16
+
+
+def _evaluation(side: int, terms: int) -> np.ndarray:
+    """Takes a polynomial's coefficients to its values at the points."""
+    return np.vstack([np.vander(_POINTS[side], terms, increasing=True), np.eye(terms)[-1]])
+
+
+def _matrices(side: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For the input, the weights and the output. The fractions go with the weights, done but once."""
+    interpolation = np.linalg.inv(_evaluation(side, side + 2)).T
+    leading = np.array([row[np.flatnonzero(row.round(9))[-1]] for row in interpolation])[:, None]
+    return (interpolation / leading).round(9), _evaluation(side, 3) * leading, _evaluation(side, side).T
+
+
+@dataclass(frozen=True, eq=False)
+class ToTiles(Primitive):
+    """From `[image, row, column, channel]` to `[image, tile row, tile column, point, channel]`."""
+
+    side: int
+    slides: tuple[Slide, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class FromTiles(Fusible):
+    """The reverse."""
+
+    side: int
+    own: ClassVar[int] = 1
+
+
+def suits_winograd(node: Node, conv: Conv) -> bool:
+    x, w = node.operands[:2]
+    is_plain = len(conv.slides) == 2 and all((s.taps, s.stride, s.dilation) == (3, 1, 1) for s in conv.slides)
+    if not is_plain or w.data is None or working(w.dtype) != FLOAT32 or not same(x.shape[0], 1):
+        return False
+    is_deep = all(size >= _LEAST_CHANNELS and divisible(size, lanes_for(tuned=True)) for size in w.shape[-2:])
+    return is_deep and min(typical(slide.outputs) for slide in conv.slides) >= 6
+
+
+def lower_winograd(node: Node, conv: Conv) -> Iterator[Node]:
+    x, w, *rest = (view.select(0, 0) for view in (*node.operands, node.output))
+    if not same(x.strides[-1], 1):
+        x = yield from restaged(node, x, x.dtype)
+    space = [slide.outputs for slide in conv.slides]
+    # The larger tile has four times the weights, which a small image cannot repay fetching.
+    side = 4 if min(map(typical, space)) >= 12 else 2
+    points, grid = (side + 2) ** 2, [x.shape[0], *(ceil_div(size, side) for size in space)]
+    tiles, products = (View.new([*grid, points, channels], FLOAT32) for channels in w.shape[-2:])
+
+    def by_point(view: View) -> View:
+        return View.new([grid[0] * grid[1] * grid[2], *view.shape[-2:]], FLOAT32).move(1, 0)
+
+    assert w.data is not None
+    transform = _matrices(side)[1]
+    weights = np.kron(transform, transform).astype(FLOAT32) @ w.data.reshape(9, -1)
+    left, output = (replace(by_point(view), buffer=view.buffer) for view in (tiles, products))
+    right = View.constant(weights.reshape(points, *w.data.shape[-2:]))
+    multiply = Matmul(total(FLOAT32))
+
+    yield Node(ToTiles(side, conv.slides), (x,), tiles, node.origins)
+    yield from lower_product(Node(multiply, (left, right), output, node.origins), multiply, tuned=True)
+    *extras, output = (view.split(0, [x.shape[0], *space]) for view in rest)
+    result = conv.result.with_operands(lambda number: operand(number - 1, node.operands[number].dtype))
+    yield Node(FromTiles(result, side), (products, *extras), output, node.origins)
+
+
+def _times(matrix: np.ndarray, vector: Sequence[Value]) -> list[Value]:
+    def add(partial: Value, term: tuple[float, Value]) -> Value:
+        factor, value = term
+        return (
+            partial + value
+            if factor == 1
+            else partial - value
+            if factor == -1
+            else value.times_plus(factor, partial)
+        )
+
+    results = []
+    for row in matrix.tolist():
+        terms = [(factor, value) for factor, value in zip(row, vector, strict=True) if factor]
+        (factor, first), *others = sorted(terms, key=lambda term: term[0] != 1)
+        results.append(reduce(add, others, first if factor == 1 else first * factor))
+    return results
+
+
+def _transformed(matrix: np.ndarray, columns: Iterator[list[Value]]) -> Iterator[list[Value]]:
+    """The rows of `matrix @ square @ matrix.T`, from the square's columns."""
+    halfway = [_times(matrix, column) for column in columns]
+    return (_times(matrix, row) for row in zip(*halfway, strict=True))
+
+
+def _each_strip(frame: Frame, tiles: int, lanes: int) -> Iterator[tuple[Value, Value, Value, Strip]]:
+    """The image, row and column of each tile, and each strip of its channels."""
+    shape = frame.views[tiles].shape
+    for task in frame.tasks():
+        rest, column = divmod(task, shape[2])
+        image, row = divmod(rest, shape[1])
+        for channel in frame.code.range(0, shape[-1], lanes):
+            yield image, row, column, Strip(channel, lanes)
+
+
+@dataclass(frozen=True)
+class _ToTiles:
+    side: int
+    lanes: int
+
+    def emit(self, frame: Frame) -> None:
+        code, (x, tiles), span = frame.code, frame.views, range(self.side + 2)
+        zeros = Pointer.on_stack(code, x.pointer.dtype, self.lanes)
+        zeros.store(Strip(code.constant(0), self.lanes), code.constant(0, FLOAT32))
+
+        def element(image: Value, y: Value, x_: Value, strip: Strip) -> Value:
+            is_real = y.within(x.shape[1]) & x_.within(x.shape[2])
+            return Pointer.at(
+                is_real.select(x.at(image, y, x_, strip.start).address, zeros.address), zeros.dtype
+            ).load(strip)
+
+        for image, row, column, strip in _each_strip(frame, 1, self.lanes):
+            top, left = row * self.side - frame.sizes["top"], column * self.side - frame.sizes["left"]
+            columns = ([element(image, top + i, left + j, strip) for i in span] for j in span)
+            for point, value in enumerate(
+                itertools.chain.from_iterable(_transformed(_matrices(self.side)[0], columns))
+            ):
+                tiles[image, row, column, point, strip] = value
+
+
+@dataclass(frozen=True)
+class _FromTiles:
+    side: int
+    result: Formula
+    lanes: int
+
+    def emit(self, frame: Frame) -> None:
+        code, tiles, output, side = frame.code, frame.views[0], frame.views[-1], self.side
+        span = range(side + 2)
+        scratch = Pointer.on_stack(code, FLOAT32, side * side * self.lanes)
+        for image, row, column, strip in _each_strip(frame, 0, self.lanes):
+            columns = ([tiles[image, row, column, i * len(span) + j, strip] for i in span] for j in span)
+            for number, value in enumerate(
+                itertools.chain.from_iterable(_transformed(_matrices(side)[2], columns))
+            ):
+                (scratch + number * self.lanes).store(strip, value)
+            top, left = row * side, column * side
+            for y in code.range(top, (top + side).at_most(output.shape[1])):
+                for x in code.range(left, (left + side).at_most(output.shape[2])):
+                    value = (scratch + ((y - top) * side + x - left) * self.lanes).load(strip)
+                    elements = reading(frame.views, image, y, x, strip)
+                    output[image, y, x, strip] = frame.evaluate(self.result, self.lanes, elements, [value])
+
+
+def transform_step(node: Node, transform: ToTiles | FromTiles) -> Step:
+    lanes, constants = lanes_for(tuned=True), Constants()
+    kernel: Kernel
+    sizes: dict[str, Size] = {}
+    if isinstance(transform, ToTiles):
+        kernel, tiles = _ToTiles(transform.side, lanes), node.output
+        sizes = {"top": transform.slides[0].before, "left": transform.slides[1].before}
+    else:
+        kernel, tiles = (
+            _FromTiles(transform.side, constants.formula(transform.result), lanes),
+            node.operands[0],
+        )
+    tasks = tiles.shape[0] * tiles.shape[1] * tiles.shape[2]
+    return Step(
+        kernel, [*node.operands, node.output], 0, tasks, 24 * tiles.size, constants.bits, sizes, lane_axis=-1
+    )

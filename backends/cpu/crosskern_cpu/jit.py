@@ -18,7 +18,7 @@ from typing import Any
 import numba
 import platformdirs
 from llvmlite import ir
-from numba.core.codegen import JITCPUCodegen
+from numba.core.codegen import JITCodeLibrary, JITCPUCodegen
 from numba.core.compiler_lock import global_compiler_lock
 
 _loaded: dict[str, tuple[int, Any]] = {}  # by identity: the address, and the library that holds the code
@@ -32,10 +32,21 @@ class Host:
     converts_half: bool
 
 
+class _Library(JITCodeLibrary):  # type: ignore[misc]
+    """numba optimises three times over, for code with calls and reference counts. These kernels need once."""
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+
+class _Codegen(JITCPUCodegen):  # type: ignore[misc]
+    _library_class = _Library
+
+
 @cache
 def _codegen() -> Any:
     with global_compiler_lock:
-        return JITCPUCodegen("crosskern")
+        return _Codegen("crosskern")
 
 
 @cache

@@ -9,10 +9,10 @@ import numpy as np
 from crosskern.ir.backend import Run
 from crosskern.ir.dtypes import Array, aligned_empty
 from crosskern.ir.graph import Graph
-from crosskern.ir.sizes import Bound, Size, Table, ceil_div, derived, present
+from crosskern.ir.sizes import Bound, Size, Table, derived, present
 
 from .steps import Step
-from .threads import COUNTER_WORDS, HEAD_WORDS, MEMORY, PARTS, PRIVATE, STEP_WORDS, pool, runner
+from .threads import COUNTERS, HEAD_WORDS, LINE, NEXT_ARENA, PARTS, STEP_WORDS, TEAM_SIZE, TEAMS, pool, runner
 
 _LEAST_CHUNK = 100_000  # operations: less is not worth handing to another core
 _LEAST_SHARED = 1_000_000  # operations in a plan: less is done before a helper would have woken
@@ -41,8 +41,9 @@ class Program:
     def __init__(self, graph: Graph, steps: Sequence[Step], threads: int) -> None:
         self._graph, self._threads, self._runner = graph, threads, runner()
         self._arrays = len(graph.inputs) + len(graph.outputs)
-        self._counters = MEMORY + ceil_div(1 + self._arrays + len(graph.slots) + len(graph.constants), 8) * 8
-        self._offsets: list[Size] = [8 * (self._counters + len(graph.nodes) * COUNTER_WORDS)]
+        self._offsets: list[Size] = [
+            _after(8 * LINE, 8 * (1 + self._arrays + len(graph.slots) + len(graph.constants)))
+        ]
         for size in graph.slot_bytes:
             self._offsets.append(derived(_after, self._offsets[-1], size))
         self._table = self._lay_out(steps)
@@ -67,7 +68,7 @@ class Program:
                 derived(_chunk, step.tasks, step.work, self._threads),
             ]
             arguments += step.arguments(number, places)
-        head = [len(ends), len(graph.slots), len(constants), len(steps), 1, first_step, self._counters, 0]
+        head = [len(ends), len(graph.slots), len(constants), len(steps), 0, 0, 0, first_step, 0, 0]
         return Table([*head, *ends, *self._offsets[:-1], *constants, *heads, *arguments])
 
     def _arena_size(self, bound: Bound) -> int:
@@ -95,12 +96,13 @@ class Program:
         parts = self._parts(bound)
         if parts > 1 and self._graph.batch is not None:
             bound = bound.but(self._graph.batch, bound(self._graph.batch) // parts)
-        arena_size = self._arena_size(bound)
+        teams = min(parts, helpers + 1)
+        team_size = -(-(helpers + 1) // teams)
+        counters = self._arena_size(bound) // 8
+        next_arena = counters + len(self._graph.nodes) * (team_size + 1) * LINE
+        arena_size = 8 * next_arena * teams
         table = self._table.at(bound)
-        table[PARTS] = parts
-        if helpers and 10 * parts >= 9 * (parts + -parts % self._threads):  # few are left idle
-            table[PRIVATE] = arena_size // 8
-            arena_size *= self._threads
+        table[[PARTS, TEAMS, TEAM_SIZE, COUNTERS, NEXT_ARENA]] = parts, teams, team_size, counters, next_arena
         address = table.ctypes.data
 
         def run(inputs: Sequence[Array], resident: bool, keeps_alive: Array = table) -> list[Array]:

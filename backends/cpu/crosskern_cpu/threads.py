@@ -1,15 +1,16 @@
 """Runs a whole plan in one native call, on the calling thread and on a pool of helpers.
 
-Each thread goes through the steps in order. It claims chunks of a step's tasks by atomic addition, then waits
-until all of them are finished. No thread waits for another to arrive, so a late helper only finds less to do.
-(numba's own `prange` kills a forked child or aborts on concurrent callers, depending on its threading layer.)
+Each thread goes through the steps in order. It has its own range of a step's tasks, so that it finds in its
+cache what it wrote in the step before. It claims chunks of that by atomic addition, then what is left of the
+others', and waits until all are finished. None waits for another to arrive: a late helper finds less to do.
+(numba's `prange` kills a forked child or aborts on concurrent callers, depending on its threading layer.)
 
-A large batch runs in parts, so that its tensors stay in the cache. Given enough parts, the threads share out
-those instead, each in an arena of its own, and never wait for one another.
+A large batch runs in parts, so that its tensors stay in the cache. Several parts run at once, each in an
+arena of its own and with its own team of threads. A team that has finished joins the others.
 
 A plan is a table of words: its head, each array's bytes in a part, the offset of each slot in an arena, the
-address of each constant, the steps, and their arguments. An arena begins with a line for the run's first
-fault and its count of claimed parts, then has `memory` (see steps.py) and the steps' counters.
+address of each constant, the steps, and their arguments. An arena has a line for the run's first fault, then
+`memory` (see steps.py), the slots, and the steps' counters.
 """
 
 import ctypes
@@ -18,7 +19,6 @@ import queue
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from functools import cache, partial
 
 import numpy as np
@@ -30,15 +30,16 @@ from . import jit
 from .access import Pointer
 from .code import LANE, WORD, Code, Value, Variable
 
-# A plan's head: counts, offsets in words, and the words from one thread's arena to the next, if each has one.
-ARRAYS, SLOTS, CONSTANTS, STEPS, PARTS, FIRST_STEP, COUNTERS, PRIVATE, HEAD_WORDS = range(9)
-MEMORY = 8  # where it begins in an arena
+# A plan's head: counts, then offsets in words.
+ARRAYS, SLOTS, CONSTANTS, STEPS, PARTS, TEAMS, TEAM_SIZE, FIRST_STEP, COUNTERS, NEXT_ARENA, HEAD_WORDS = (
+    range(11)
+)
+LINE = 8  # words in a cache line. A step has one for its finished tasks, and one for each range's next.
 STEP_WORDS = 4  # the kernel's address, where its arguments start, its tasks, and the tasks in a chunk
-COUNTER_WORDS = 16  # a step's counts of claimed and of finished tasks, on cache lines of their own
 
 # The mailbox. A run is open to helpers while its number is odd.
-_RUN, _CALL, _WANTED, _INSIDE, _MAILBOX_WORDS = 0, 1, 2, 8, 16
-_FAULT, _CLAIMED = range(2)
+_RUN, _CALL, _TEAMS, _WANTED, _INSIDE, _MAILBOX_WORDS = 0, 1, 2, 3, LINE, 2 * LINE
+_UNSIGNED = np.dtype("uint64")  # in which no fault, -1, is the largest
 _SPINS = 1000  # before a waiting thread lets others have its core
 _PATIENCE = _SPINS + 1000  # before an idle helper goes to sleep: under a millisecond
 _ARRAY_DATA = object.__basicsize__  # where a NumPy array keeps its address, as PyArray_DATA has it
@@ -80,88 +81,99 @@ class _Run:
         self.code, self.call = call.code, Pointer.at(call)
         self.plan, self.arena, self.mailbox = (Pointer.at(self.call[word]) for word in range(3))
 
-    def steps(self) -> Iterator[tuple[Callable[[Pointer, Value, Value], None], Value, Value, Pointer]]:
-        """Each step's kernel, tasks, chunk and counters."""
-        for step in self.code.range(0, self.plan[STEPS]):
-            words = self.plan + self.plan[FIRST_STEP] + step * STEP_WORDS
-            kernel = partial(_call, words[0], (self.plan + words[1]).address)
-            yield kernel, words[2], words[3], self.arena + self.plan[COUNTERS] + step * COUNTER_WORDS
+    def arena_of(self, team: Value) -> Pointer:
+        return self.arena + team * self.plan[NEXT_ARENA]
 
-    @contextmanager
-    def part(self, number: Value, arena: Pointer) -> Iterator[None]:
-        plan, memory = self.plan, arena + MEMORY
+    def steps(self, arena: Pointer) -> Iterator[tuple[Callable[[Value, Value], None], Value, Value, Pointer]]:
+        """Each step's kernel, tasks, chunk and counters."""
+        plan = self.plan
+        for step in self.code.range(0, plan[STEPS]):
+            words = plan + plan[FIRST_STEP] + step * STEP_WORDS
+            kernel = partial(_call, words[0], (plan + words[1]).address, (arena + LINE).address)
+            yield kernel, words[2], words[3], arena + plan[COUNTERS] + step * (plan[TEAM_SIZE] + 1) * LINE
+
+    def begin(self, part: Value, arena: Pointer) -> None:
+        plan, memory = self.plan, arena + LINE
         arrays, slots = plan[ARRAYS], plan[SLOTS]
         memory[0] = self.code.constant(-1)
         for place in self.code.range(0, arrays):
             start = Pointer.at(self.call[place + 3] + _ARRAY_DATA)[0]
-            memory[place + 1] = start + number * plan[place + HEAD_WORDS]
+            memory[place + 1] = start + part * plan[place + HEAD_WORDS]
         for place in self.code.range(arrays, arrays + slots + plan[CONSTANTS]):
             memory[place + 1] = (place < arrays + slots).select(arena.address, 0) + plan[place + HEAD_WORDS]
-        yield
-        self.code.builder.atomic_rmw("umin", (self.arena + _FAULT).llvm, memory[0].llvm, "seq_cst")
 
-    @contextmanager
-    def opened(self) -> Iterator[None]:
-        """Helpers may join. At the end none is left inside."""
-        self.mailbox[_CALL] = self.call.address
-        _add(self.mailbox + _RUN, 1)
-        yield
-        _add(self.mailbox + _RUN, 1)
-        _spin(self.code, lambda _: _read(self.mailbox + _INSIDE) > 0)
+    def end(self, arena: Pointer) -> None:
+        self.arena[0] = self.arena[0].bits_as(_UNSIGNED).at_most(arena[LINE].bits_as(_UNSIGNED))
 
-    def take_parts(self, thread: Value) -> None:
-        arena = self.arena + thread * self.plan[PRIVATE]
-        with self.code.repeat() as go_on_if:
-            number = _add(self.arena + _CLAIMED, 1)
-            go_on_if(number < self.plan[PARTS])
-            with self.part(number, arena):
-                for kernel, tasks, _, _ in self.steps():
-                    with self.code.when(tasks > 0):
-                        kernel(arena, self.code.constant(0), tasks)
+    def share(self, thread: Value, teams: Value) -> None:
+        code, size = self.code, self.plan[TEAM_SIZE]
+        member, team = divmod(thread, teams)
+        for other in code.range(team, team + teams):
+            for kernel, tasks, chunk, finished in self.steps(self.arena_of(divmod(other, teams)[1])):
+                for turn in code.range(member, member + size):
+                    owner = divmod(turn, size)[1]
+                    start, stop = (divmod(tasks * number, size)[0] for number in (owner, owner + 1))
+                    _claim(kernel, finished + (owner + 1) * LINE, start, stop, chunk, finished)
+                _spin(code, partial(_is_short, finished, tasks))
 
-    def share_steps(self) -> None:
-        code = self.code
-        for kernel, tasks, chunk, claimed in self.steps():
-            finished = claimed + COUNTER_WORDS // 2
-            done = Variable(code.constant(0))
-            with code.repeat() as go_on_if:
-                first = _add(claimed, chunk)
-                go_on_if(first < tasks)
-                end = (first + chunk).at_most(tasks)
-                kernel(self.arena, first, end)
-                done.value += end - first
-            with code.when(done.value > 0):
-                _add(finished, done.value)
-            _spin(code, partial(_is_short, finished, tasks))
+
+def _claim(
+    kernel: Callable[[Value, Value], None],
+    claimed: Pointer,
+    start: Value,
+    stop: Value,
+    chunk: Value,
+    finished: Pointer,
+) -> None:
+    """Run what is left of one range."""
+    code, done = start.code, Variable(start.like(0))
+    with code.repeat() as go_on_if:
+        go_on_if(start + _read(claimed) < stop)  # a look is cheaper than an addition
+        first = start + _add(claimed, chunk)
+        go_on_if(first < stop)
+        end = (first + chunk).at_most(stop)
+        kernel(first, end)
+        done.value += end - first
+    with code.when(done.value > 0):
+        _add(finished, done.value)
 
 
 def _is_short(counter: Pointer, goal: Value, spins: Value) -> Value:
     return _read(counter) < goal
 
 
-def _call(kernel: Value, arguments: Value, arena: Pointer, first: Value, end: Value) -> None:
+def _call(kernel: Value, *arguments: Value) -> None:
     builder = kernel.code.builder
     function = builder.inttoptr(kernel.llvm, ir.FunctionType(ir.VoidType(), [WORD] * 4).as_pointer())
-    builder.call(function, [value.llvm for value in (arguments, (arena + MEMORY).address, first, end)])
+    builder.call(function, [argument.llvm for argument in arguments])
 
 
 def _emit_run(module: ir.Module, name: str) -> None:
     code = Code(module, name, 1)
     run, zero = _Run(code.parameters[0]), code.constant(0)
-    run.arena[_FAULT], run.arena[_CLAIMED] = code.constant(-1), zero
-    with code.when(run.mailbox.address.equals(0)):
-        run.take_parts(zero)
+    plan, mailbox = run.plan, run.mailbox
+    run.arena[0] = code.constant(-1)
+    with code.when(mailbox.address.equals(0)):
+        for part in code.range(0, plan[PARTS]):
+            run.begin(part, run.arena)
+            for kernel, tasks, _, _ in run.steps(run.arena):
+                with code.when(tasks > 0):
+                    kernel(zero, tasks)
+            run.end(run.arena)
         code.finish()
-    for is_private in code.either(run.plan[PRIVATE] > 0):
-        if is_private:
-            with run.opened():
-                run.take_parts(zero)
-            continue
-        for number in code.range(0, run.plan[PARTS]):
-            for _, _, _, claimed in run.steps():
-                claimed[0] = claimed[COUNTER_WORDS // 2] = zero
-            with run.part(number, run.arena), run.opened():
-                run.share_steps()
+    for first in code.range(0, plan[PARTS], plan[TEAMS]):
+        teams = (plan[PARTS] - first).at_most(plan[TEAMS])
+        for team in code.range(0, teams):
+            run.begin(first + team, run.arena_of(team))
+            for word in code.range(plan[COUNTERS], plan[NEXT_ARENA], LINE):
+                run.arena_of(team)[word] = zero
+        mailbox[_CALL], mailbox[_TEAMS] = run.call.address, teams
+        _add(mailbox + _RUN, 1)
+        run.share(zero, teams)
+        _add(mailbox + _RUN, 1)
+        _spin(code, lambda _: _read(mailbox + _INSIDE) > 0)
+        for team in code.range(0, teams):
+            run.end(run.arena_of(team))
     code.finish()
 
 
@@ -183,11 +195,8 @@ def _emit_help(module: ir.Module, name: str) -> None:
         go_on_if(is_news() & (number < _read(mailbox + _WANTED)))
         joined.value = run.value
         _add(mailbox + _INSIDE, 1)
-        # It may have closed before this came in. Once in, the count of wanted helpers is this run's.
-        with code.when(_read(mailbox + _RUN).equals(run.value) & (number < _read(mailbox + _WANTED))):
-            call = _Run(mailbox[_CALL])
-            for is_private in code.either(call.plan[PRIVATE] > 0):
-                call.take_parts(number + 1) if is_private else call.share_steps()
+        with code.when(_read(mailbox + _RUN).equals(run.value)):  # or else it closed before this came in
+            _Run(mailbox[_CALL]).share(number + 1, mailbox[_TEAMS])
         _add(mailbox + _INSIDE, -1)
     code.finish()
 

@@ -21,7 +21,7 @@ class Tile:
     threads: int
     stages: int  # with two, a step is stored while the one before is still being read
     # Per unit of depth, the nanoseconds that a workgroup takes alone, and on a core that it shares.
-    # `setup` is its fixed cost, as depth. They are fitted to timings of 82 shapes on an H100.
+    # `setup` is its fixed cost, as depth. They are fitted to timings on an H100.
     latency: float
     cost: float
     setup: float
@@ -49,6 +49,7 @@ class Tile:
 
 
 TILES = (
+    Tile(64, 128, 8, 8, depth=16, threads=128, stages=1, latency=58, cost=45.0, setup=110),
     Tile(128, 64, 8, 8, depth=8, threads=128, stages=2, latency=58, cost=46.3, setup=35),
     Tile(64, 64, 8, 4, depth=16, threads=128, stages=1, latency=38, cost=25.4, setup=36),
     Tile(64, 32, 8, 4, depth=16, threads=64, stages=1, latency=41, cost=15.0, setup=43),

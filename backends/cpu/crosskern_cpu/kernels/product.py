@@ -13,7 +13,7 @@ from crosskern.ir.formulas import Constants, Formula
 from crosskern.ir.graph import Node
 from crosskern.ir.lowering import geometry, restaged, unrepeated
 from crosskern.ir.primitives import Conv, Fusible, Matmul, Slide
-from crosskern.ir.sizes import Size, ceil_div, derived, is_fixed, product, same, typical
+from crosskern.ir.sizes import Size, ceil_div, derived, is_fixed, larger, product, same, typical
 from crosskern.ir.views import View, merge_axes
 
 from ..access import Pointer, Strip, strips
@@ -129,8 +129,11 @@ class _Product:
     def emit(self, frame: Frame) -> None:
         code, sizes, tile = frame.code, frame.sizes, self.tile
         for task in frame.tasks():
-            task, block = divmod(task, sizes["blocks"])
-            outer, span = divmod(task, sizes["spans"])
+            # A thread has a range of tasks, in which it should meet little of the larger operand.
+            outer, task = divmod(task, sizes["blocks"] * sizes["spans"])
+            by_rows = sizes["by_rows"] > 0
+            slow, fast = divmod(task, by_rows.select(sizes["spans"], sizes["blocks"]))
+            block, span = by_rows.select(slow, fast), by_rows.select(fast, slow)
             views = frame.locate(outer)
             first, top = span * sizes["span"], block * sizes["block"]
             panels = first, (first + sizes["span"]).at_most(views[1].shape[0])
@@ -279,6 +282,7 @@ def product_step(node: Node, packed: Packed, threads: int) -> Step:
         "block": block,
         "blocks": (rows + block - 1) // block,
     }
+    sizes["by_rows"] = larger(rows * depth - total_depth * columns, 0)
     sizes |= geometry(packed.slides, range(len(packed.slides)))
     constants = Constants()
     kernel = _Product(packed.tile, constants.formula(packed.result), len(packed.slides))

@@ -229,7 +229,7 @@ class Code:
                     yield holds
 
     @contextmanager
-    def repeat(self, unroll: int = 1) -> Iterator[Any]:
+    def repeat(self) -> Iterator[Any]:
         """An endless loop. It yields a function that leaves the loop unless its argument holds."""
         builder = self.builder
         top, end = builder.append_basic_block(), builder.append_basic_block()
@@ -242,28 +242,17 @@ class Code:
             builder.position_at_end(rest)
 
         yield go_on_if
-        builder.branch(top).set_metadata("llvm.loop", self._loop_hints(unroll))
+        builder.branch(top)
         builder.position_at_end(end)
 
-    def range(self, start: Like, stop: Like, step: Like = 1, *, unroll: int = 1) -> Iterator[Value]:
+    def range(self, start: Like, stop: Like, step: Like = 1) -> Iterator[Value]:
         """`for i in code.range(...)` emits its body once, inside a loop."""
         counter = Variable(self.constant(0).like(start))
-        with self.repeat(unroll) as go_on_if:
+        with self.repeat() as go_on_if:
             index = counter.value
             go_on_if(index < stop)
             yield index
             counter.value = index + step
-
-    def _loop_hints(self, unroll: int) -> Any:
-        """The kernels say what to vectorise and unroll. LLVM's own attempts only add to the time it takes."""
-        module = self.builder.module
-        hints = [
-            module.add_metadata([name, LANE(n)])
-            for name, n in (("llvm.loop.isvectorized", 1), ("llvm.loop.unroll.count", unroll))
-        ]
-        node = ir.MDValue(module, hints, name=str(len(module.metadata)))
-        node.operands = (node, *node.operands)  # as LLVM wants of a loop's node
-        return node
 
 
 def unsigned(dtype: DType) -> DType:

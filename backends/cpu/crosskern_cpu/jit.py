@@ -33,7 +33,7 @@ class Host:
 
 
 class _Library(JITCodeLibrary):  # type: ignore[misc]
-    """numba optimises three times over, for code with calls and reference counts. These kernels need once."""
+    """Simplifies each function, and no more: the kernels have done their own vectorising and unrolling."""
 
     def _optimize_final_module(self) -> None:
         pass

@@ -243,7 +243,7 @@ class _Product:
         done = Variable(code.constant(0))
         for addresses in self._sources(frame, views, corners):
             sources = [Pointer.at(addresses[row], panel.dtype) for row in range(height)]
-            for k in code.range(*run, unroll=2):
+            for k in code.range(*run):
                 weights = panel + (done.value + k) * tile.columns
                 vectors = [(weights + number * tile.lanes).load(strip) for number in range(tile.vectors)]
                 (upcoming + (done.value + k) * line).prefetch()

@@ -240,3 +240,11 @@ def test_an_array_that_the_function_fills_from_a_size_is_read_afresh():
     model(np.ones(2, "float32"))
     factor[0] = 7
     assert_equal(model(np.ones(3, "float32")), floats([3, 3, 3]))
+
+
+def test_a_constant_with_permuted_strides_keeps_its_first_contents():
+    w = values(3, 4, 2).transpose(2, 0, 1).astype("float16")
+    model = ck.compile(lambda x: ops.reshape(x, [x.shape[0], 1, 1, 1]) * w, backend="cpu")
+    first = model(np.ones(2, "float16"))
+    w[...] = 7
+    assert_equal(model(np.ones(3, "float16"))[:2], first)

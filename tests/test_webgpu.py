@@ -87,3 +87,41 @@ def test_without_a_driver_it_says_what_to_install(monkeypatch):
     with pytest.raises(ck.BackendUnavailable, match="mesa-vulkan-drivers"):
         ck.tensor([1], backend="webgpu")
     assert ck.tensor([1]).backend == "cpu"
+
+
+def test_a_model_survives_an_interrupted_wait():
+    model, x = ck.compile(ck.ops.neg, backend="webgpu"), integers(5)
+    model(x)
+    with (
+        mock.patch.object(native.Mapper, "wait", side_effect=KeyboardInterrupt),
+        pytest.raises(KeyboardInterrupt),
+    ):
+        model(x)
+    np.testing.assert_array_equal(model(x), -x)
+
+
+def test_the_largest_stride(baseline):
+    x = integers(1, 2, 5, 5)
+    result = ck.ops.max_pool(x, kernel_shape=2, strides=2**30, backend=baseline)
+    np.testing.assert_array_equal(result, x[..., :2, :2].max((2, 3), keepdims=True))
+
+
+@pytest.mark.parametrize("resident", [False, True])
+def test_runs_that_are_encoded_ahead_see_their_own_inputs(resident):
+    def long_program(x):
+        for _ in range(10):
+            x = ck.ops.max_pool(x, kernel_shape=2, pads=(0, 1)) - 1
+        return x
+
+    model, reference = (ck.compile(long_program, backend=name) for name in ("webgpu", "reference"))
+    inputs = [integers(1, 2, size) for size in (30, 30, 30, 30, 4000, 4000, 4000, 30, 30, 30)]
+    results = [model(ck.tensor(x, backend="webgpu") if resident else x) for x in inputs]
+    for x, result in zip(inputs, results, strict=True):
+        np.testing.assert_array_equal(np.asarray(result), reference(x))
+
+
+def test_large_arrays_cross_the_bus_whole():
+    x = random.integers(
+        0, 255, 9_000_003, "uint8"
+    )  # in several threads' shares, and no whole number of words
+    np.testing.assert_array_equal(ck.tensor(x, backend="webgpu").numpy(), x)

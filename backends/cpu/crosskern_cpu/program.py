@@ -113,18 +113,10 @@ class Program:
                 arena = _Arena(arena_size)
             if arena.size < arena_size:
                 arena = _Arena(arena_size)
-            # If another run has the helpers, the cores are busy anyway.
-            if helpers and pool.taken.acquire(blocking=False):
-                try:
-                    self._runner(
-                        self._pack_call(
-                            address, arena.address, pool.summon(helpers), *map(id, inputs), *map(id, outputs)
-                        )
-                    )
-                finally:
-                    pool.taken.release()
-            else:
-                self._runner(self._pack_call(address, arena.address, 0, *map(id, inputs), *map(id, outputs)))
+            mailbox = pool.summon(helpers) if helpers else 0
+            self._runner(
+                self._pack_call(address, arena.address, mailbox, *map(id, inputs), *map(id, outputs))
+            )
             fault = arena.words[0]
             _idle_arenas.append(arena)
             if fault >= 0:

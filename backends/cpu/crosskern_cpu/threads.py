@@ -38,7 +38,7 @@ LINE = 8  # words in a cache line. A step has one for its finished tasks, and on
 STEP_WORDS = 4  # the kernel's address, where its arguments start, its tasks, and the tasks in a chunk
 
 # The mailbox. A run is open to helpers while its number is odd.
-_RUN, _CALL, _TEAMS, _WANTED, _INSIDE, _MAILBOX_WORDS = 0, 1, 2, 3, LINE, 2 * LINE
+_RUN, _CALL, _TEAMS, _WANTED, _TAKEN, _INSIDE, _MAILBOX_WORDS = 0, 1, 2, 3, 4, LINE, 2 * LINE
 _UNSIGNED = np.dtype("uint64")  # in which no fault, -1, is the largest
 _SPINS = 1000  # before a waiting thread lets others have its core
 _PATIENCE = _SPINS + 1000  # before an idle helper goes to sleep: under a millisecond
@@ -51,13 +51,14 @@ def usable_cores() -> int:
     return os.cpu_count() or 1
 
 
-def _add(counter: Pointer, amount: Value | int) -> Value:
-    code = counter.code
-    return Value(
-        code,
-        code.builder.atomic_rmw("add", counter.llvm, code.constant(0).like(amount).llvm, "seq_cst"),
-        INT64,
-    )
+def _atomic(operation: str, word: Pointer, operand: Value | int) -> Value:
+    """Returns what the word held before."""
+    code = word.code
+    before = code.builder.atomic_rmw(operation, word.llvm, code.constant(0).like(operand).llvm, "seq_cst")
+    return Value(code, before, INT64)
+
+
+_add = partial(_atomic, "add")
 
 
 def _read(counter: Pointer) -> Value:
@@ -153,7 +154,11 @@ def _emit_run(module: ir.Module, name: str) -> None:
     run, zero = _Run(code.parameters[0]), code.constant(0)
     plan, mailbox = run.plan, run.mailbox
     run.arena[0] = code.constant(-1)
-    with code.when(mailbox.address.equals(0)):
+    # The helpers are taken here and not in Python, where Ctrl-C could come between taking and giving back.
+    is_alone = Variable(mailbox.address.equals(0))
+    with code.when(~is_alone.value):
+        is_alone.value = _atomic("xchg", mailbox + _TAKEN, 1) > 0  # then the cores are busy anyway
+    with code.when(is_alone.value):
         for part in code.range(0, plan[PARTS]):
             run.begin(part, run.arena)
             for kernel, tasks, _, _ in run.steps(run.arena):
@@ -174,6 +179,7 @@ def _emit_run(module: ir.Module, name: str) -> None:
         _spin(code, lambda _: _read(mailbox + _INSIDE) > 0)
         for team in code.range(0, teams):
             run.end(run.arena_of(team))
+    _atomic("xchg", mailbox + _TAKEN, 0)
     code.finish()
 
 
@@ -214,37 +220,43 @@ class _Pool:
         self.reset()
 
     def reset(self) -> None:
-        self.taken = threading.Lock()
-        self._mailbox = aligned_empty(_MAILBOX_WORDS, np.dtype("int64"))
+        self._mailbox = aligned_empty(_MAILBOX_WORDS, INT64)
         self._mailbox[:] = 0
         self._address = self._mailbox.ctypes.data
         self._alarms: list[queue.SimpleQueue[None]] = []
         self._asleep: set[int] = set()
+        self._summons = 0
+        self._growing = threading.Lock()
 
     def summon(self, helpers: int) -> int:
-        """Wake so many helpers, and return the mailbox. The caller must hold `taken`."""
-        while len(self._alarms) < helpers:
-            help_with = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(
-                jit.address_of("help", _emit_help)
-            )
-            self._alarms.append(queue.SimpleQueue())
-            arguments = help_with, len(self._alarms) - 1
-            threading.Thread(target=self._help, args=arguments, name="crosskern", daemon=True).start()
+        """Wake so many helpers, and return the mailbox."""
         self._mailbox[_WANTED] = helpers
+        self._summons += 1
+        if len(self._alarms) < helpers:
+            self._grow(helpers)
         for number in self._asleep.intersection(range(helpers)):
-            self._asleep.discard(number)
-            self._alarms[number].put(None)
+            if self._alarms[number].empty():
+                self._alarms[number].put(None)
         return self._address
+
+    def _grow(self, helpers: int) -> None:
+        help_with = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(jit.address_of("help", _emit_help))
+        with self._growing:
+            for number in range(len(self._alarms), helpers):
+                self._alarms.append(queue.SimpleQueue())
+                threading.Thread(
+                    target=self._help, args=(help_with, number), name="crosskern", daemon=True
+                ).start()
 
     def _help(self, help_with: Callable[[int, int], None], number: int) -> None:
         while True:
+            summons = self._summons
             help_with(self._address, number)
             self._asleep.add(number)
-            # A run that began as this helper gave up has not woken it.
-            if self.taken.locked() and number < self._mailbox[_WANTED]:
-                self._asleep.discard(number)
-            else:
+            # A summons that came as this helper gave up has not woken it.
+            if self._summons == summons or number >= self._mailbox[_WANTED]:
                 self._alarms[number].get()
+            self._asleep.discard(number)
 
 
 pool = _Pool()

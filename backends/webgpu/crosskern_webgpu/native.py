@@ -106,8 +106,11 @@ class Mapper:
         self._device, self._spin_seconds = device, spin_seconds
         self._failures: list[BaseException] = []
 
-        def on_mapped(status: int, *_: Any) -> None:
-            if status != lib.WGPUMapAsyncStatus_Success:
+        self._round = 1
+
+        def on_mapped(status: int, message: Any, round_: Any, _: Any) -> None:
+            # An earlier round's request was given up, when its wait was interrupted.
+            if status != lib.WGPUMapAsyncStatus_Success and int(ffi.cast("size_t", round_)) == self._round:
                 raise wgpu.GPUError(f"a buffer could not be mapped (status {status})")
 
         # An exception cannot cross the C library. That goes for Ctrl-C during the wait too, which lands here.
@@ -117,10 +120,16 @@ class Mapper:
         fields = {"mode": lib.WGPUCallbackMode_AllowProcessEvents, "callback": self._callback}
         self._request = ffi.new("WGPUBufferMapCallbackInfo *", fields)
 
-    def request(self, buffer: Any) -> None:
-        """The buffer is mapped once `wait` has returned."""
-        mode = wgpu.MapMode.READ if buffer.usage & wgpu.BufferUsage.MAP_READ else wgpu.MapMode.WRITE
-        checked.wgpuBufferMapAsync(buffer._internal, mode, 0, buffer.size, self._request[0])
+    def map(self, buffers: Iterable[Any]) -> None:
+        self._round += 1
+        self._request.userdata1 = ffi.cast("void *", self._round)
+        for buffer in buffers:
+            mode = wgpu.MapMode.READ if buffer.usage & wgpu.BufferUsage.MAP_READ else wgpu.MapMode.WRITE
+            checked.wgpuBufferMapAsync(buffer._internal, mode, 0, buffer.size, self._request[0])
+        try:
+            self.wait()
+        finally:
+            self._round += 1
 
     def wait(self) -> None:
         """Until all that was submitted is done."""

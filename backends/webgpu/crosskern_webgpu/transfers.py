@@ -91,9 +91,7 @@ class Transfers:
     def _mapped(self, buffers: Sequence[Any]) -> Iterator[list[Array]]:
         # Until they are unmapped again they are not kept: to submit a mapped buffer aborts the process.
         kept, self._staging = self._staging, {}
-        for buffer in buffers:
-            self._mapper.request(buffer)
-        self._mapper.wait()
+        self._mapper.map(buffers)
         yield [native.mapped_bytes(buffer) for buffer in buffers]
         for buffer in buffers:
             native.unmap(buffer)

@@ -14,6 +14,7 @@ from .kernels import thread_per_strip
 from .shader import Dispatch, Launch, is_vectorial
 
 _MOST_UNROLLED = 25  # taps
+_FARTHEST_UNROLLED = 64  # cells, so that no constant offset overflows, which does not compile
 
 
 def window_dispatch(node: Node, window: Window, tuned: bool) -> Dispatch:
@@ -37,7 +38,8 @@ def window_dispatch(node: Node, window: Window, tuned: bool) -> Dispatch:
     taps = [slides[axis].taps for axis in sliding]
     options["run"] = window.run
     template, rounds = "window.wgsl", _nested_rounds(taps)
-    if tuned and sliding and math.prod(taps) <= _MOST_UNROLLED:
+    reach = max(slide.taps * slide.dilation + 4 * slide.stride for slide in slides)
+    if tuned and sliding and reach <= _FARTHEST_UNROLLED and math.prod(taps) <= _MOST_UNROLLED:
         first = slides[sliding[0]]
         height = 2 if lanes > 1 and first.stride > 1 else 4
         sizes["blocks"] = shape[sliding[0]] = ceil_div(first.outputs, height)

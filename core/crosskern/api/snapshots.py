@@ -7,16 +7,22 @@ import numpy as np
 from ..ir.dtypes import Array
 from ..runtime.values import as_array
 
+_LARGEST_OWNER = 64 << 20  # bytes: a larger array is not copied for the sake of a small view of it
+
 
 def _owner(array: Any) -> Array | None:
-    """The array whose memory this one views, if that is a dense NumPy array."""
-    while isinstance(array, np.ndarray) and isinstance(array.base, np.ndarray):
-        array = array.base
-    return array if type(array) is np.ndarray and array.flags.forc and not array.dtype.hasobject else None
+    """The dense NumPy array whose memory this one views, so that other views of it can be served too."""
+    owner = array
+    while isinstance(owner, np.ndarray) and isinstance(owner.base, np.ndarray):
+        owner = owner.base
+    if type(owner) is not np.ndarray or owner.nbytes > max(_LARGEST_OWNER, 2 * array.nbytes):
+        owner = array
+    is_dense = type(owner) is np.ndarray and owner.ravel("K").ctypes.data == owner.ctypes.data
+    return owner if is_dense else None
 
 
 def _bytes(owner: Array) -> bytes:
-    return owner.tobytes("A")
+    return owner.ravel("K").tobytes()
 
 
 class Snapshots:

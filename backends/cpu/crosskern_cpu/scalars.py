@@ -104,6 +104,7 @@ _OPERATIONS: dict[str, Callable[..., Value]] = {
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,
+    "muladd": Value.times_plus,
     "div": _divide,
     "max": maximum,
     "min": _minimum,

@@ -37,6 +37,8 @@ def operation(op: str, dtype: DType, *arguments: str) -> str:
     """`op` on arguments of `dtype`."""
     if op in _INFIX and dtype.itemsize < 8:
         return _wrapped(f"{arguments[0]} {_INFIX[op]} {arguments[1]}", dtype)
+    if op == "muladd":
+        return "{} * {} + {}".format(*arguments)
     if op in ("floor", "ceil"):
         return f"{op}({arguments[0]})"
     family = "long" if op in ("add", "sub", "mul", "neg", "equal") and dtype.itemsize == 8 else _family(dtype)

@@ -34,7 +34,7 @@ _TANH_NEAR_ZERO = (1.0, -0.33333284, 0.133317044, -0.0537698999, 0.0207574083, -
 def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
     value = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
-        value = value * x + coefficient
+        value = value.apply("muladd", x, coefficient)
     return value
 
 

@@ -19,6 +19,7 @@ Leaf: TypeAlias = Literal["operand", "constant", "total", "count"]
 Op: TypeAlias = Literal[
     Leaf, "add", "sub", "mul", "div", "max", "min", "pow", "neg", "abs",
     "floor", "ceil", "sqrt", "exp", "erf", "tanh", "equal", "less", "select", "cast",
+    "muladd",  # fused or not, as is fastest: only for approximations
 ]  # fmt: skip
 Like: TypeAlias = Union["Expr", float]
 T = TypeVar("T")

@@ -23,7 +23,7 @@ from ..steps import Frame, Operand, Step, reading
 from .window import taps
 
 _PANEL_BUDGET = 256 * 1024  # bytes of panels that a task goes through for each tile of rows: they stay in L2
-_TASKS_PER_THREAD = 8
+_TASKS_PER_THREAD = 16
 _SHORT_TILE = 2  # rows in the tiles that finish a block
 _SHALLOW = 8  # channels, too few to keep the loop over them going
 _RUN = 4096  # a deep product is summed in runs, which keeps its rounding error small
@@ -126,6 +126,11 @@ class _Product:
     result: Formula
     space: int  # the number of spatial axes
 
+    @property
+    def is_brief(self) -> bool:
+        """Whether the epilogue is short enough to be emitted for each register."""
+        return len(self.result) <= 16
+
     def emit(self, frame: Frame) -> None:
         code, sizes, tile = frame.code, frame.sizes, self.tile
         for task in frame.tasks():
@@ -159,30 +164,33 @@ class _Product:
         corners = self._corners(frame, numbers) if self.space else [numbers]
         scratch = Pointer.on_stack(code, right.pointer.dtype, rows.height * tile.columns)
         whole, depth = Strip(rows.top, tile.lanes), frame.sizes["depth"]
+        may_be_direct = rows.height == tile.rows and self.is_brief
+
+        def finish(row: Value, strip: Strip, total: Value) -> None:
+            output[row, strip] = frame.evaluate(self.result, tile.lanes, reading(views, row, strip), [total])
+
         for panel in code.range(*panels):
             weights, upcoming = right.at(panel), self._upcoming(right, panel, panels, rows.turn)
             left = panel * tile.columns
             self._prefetch_epilogue(views, rows, left)
+            # A whole tile of one run is finished in its registers. Any other goes through memory.
+            is_cut = (rows.top + rows.height > rows.end) | (left + tile.columns > output.shape[1])
+            is_direct = ~is_cut & ~(depth > _RUN) & may_be_direct
             for start in code.range(0, depth.at_least(1), _RUN):
                 run = start, (start + _RUN).at_most(depth)
                 sums = self._multiply(frame, views, corners, weights, upcoming, run)
-                for is_first in code.either(start.equals(0)):
+                for direct in code.either(is_direct):
                     for number, total in enumerate(sums):
-                        place = scratch + number * tile.lanes
-                        place.store(whole, total if is_first else total + place.load(whole))
-            # Through memory, so that the epilogue is emitted once and not for each register.
-            bottom, right_edge = (rows.top + rows.height).at_most(rows.end), left + tile.columns
-            for is_whole in code.either(~(right_edge > output.shape[1])):
-                for row in code.range(rows.top, bottom):
-                    all_lanes = (
-                        Strip(left + number * tile.lanes, tile.lanes) for number in range(tile.vectors)
-                    )
-                    for strip in all_lanes if is_whole else strips(left, output.shape[1], tile.lanes):
-                        total = (scratch + ((row - rows.top) * tile.columns + (strip.start - left))).load(
-                            whole
-                        )
-                        elements = reading(views, row, strip)
-                        output[row, strip] = frame.evaluate(self.result, tile.lanes, elements, [total])
+                        place, (down, vector) = scratch + number * tile.lanes, divmod(number, tile.vectors)
+                        if not direct:
+                            place.store(whole, start.equals(0).select(total, total + place.load(whole)))
+                        elif may_be_direct:
+                            finish(rows.top + down, Strip(left + vector * tile.lanes, tile.lanes), total)
+            with code.when(~is_direct):
+                for row in code.range(rows.top, (rows.top + rows.height).at_most(rows.end)):
+                    for strip in strips(left, (left + tile.columns).at_most(output.shape[1]), tile.lanes):
+                        place = scratch + ((row - rows.top) * tile.columns + (strip.start - left))
+                        finish(row, strip, place.load(whole))
 
     def _prefetch_epilogue(self, views: list[Operand], rows: _Rows, left: Value) -> None:
         """What the epilogue reads and writes arrives while the tile is being multiplied."""

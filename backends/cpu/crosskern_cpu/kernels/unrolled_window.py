@@ -128,6 +128,8 @@ class _Unrolled:
     def _element(self, frame: Frame, patch: _Patch, shifts: Sequence[int]) -> Value:
         x, stride = frame.views[0], self.slides[-1].stride
         position = [start + shift for start, shift in zip(patch.corner, shifts, strict=True)]
+        phase = shifts[-1] % stride  # neighbouring taps pick their lanes from the same load
+        position[-1] = patch.corner[-1] + (shifts[-1] - phase)
         source = x.at(*position)
         if patch.outside:
             is_real = reduce(Value.__and__, map(Value.within, position[:-1], x.shape))
@@ -141,7 +143,7 @@ class _Unrolled:
             inside = _lanes_within(position[-1], x.shape[-1], span.lanes, 1)
             nothing = neutral(frame.code, self.kind, source.dtype, span.lanes)
             loaded = inside.select(source.load(span.only(inside)), nothing)
-        return loaded.shuffle(range(0, span.lanes, stride))
+        return loaded.shuffle(range(phase, span.lanes, stride))
 
     def _counted(self, frame: Frame, patch: _Patch, axis: int, start: Value) -> Value:
         """How many taps count along an axis, for the window that begins at `start`."""

@@ -27,6 +27,8 @@ from .product import lower_product
 
 # At which the polynomials are evaluated, with infinity. The usual 2 and -2 give twice the error.
 _POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 0.5, -2)}
+# Of the output, by tile. The weights grow 1.8 and 4 times, which a smaller image cannot repay fetching.
+_LEAST_SIDE = {2: 6, 4: 12}
 _LEAST_CHANNELS = 16
 
 
@@ -64,7 +66,7 @@ def suits_winograd(node: Node, conv: Conv) -> bool:
     if not is_plain or w.data is None or working(w.dtype) != FLOAT32 or not same(x.shape[0], 1):
         return False
     is_deep = all(size >= _LEAST_CHANNELS and divisible(size, lanes_for(tuned=True)) for size in w.shape[-2:])
-    return is_deep and min(typical(slide.outputs) for slide in conv.slides) >= 6
+    return is_deep and min(typical(slide.outputs) for slide in conv.slides) >= _LEAST_SIDE[2]
 
 
 def lower_winograd(node: Node, conv: Conv) -> Iterator[Node]:
@@ -72,8 +74,7 @@ def lower_winograd(node: Node, conv: Conv) -> Iterator[Node]:
     if not same(x.strides[-1], 1):
         x = yield from restaged(node, x, x.dtype)
     space = [slide.outputs for slide in conv.slides]
-    # The larger tile has four times the weights, which a small image cannot repay fetching.
-    side = 4 if min(map(typical, space)) >= 12 else 2
+    side = 4 if min(map(typical, space)) >= _LEAST_SIDE[4] else 2
     points, grid = (side + 2) ** 2, [x.shape[0], *(ceil_div(size, side) for size in space)]
     tiles, products = (View.new([*grid, points, channels], FLOAT32) for channels in w.shape[-2:])
 

@@ -135,10 +135,10 @@ class _Product:
         code, sizes, tile = frame.code, frame.sizes, self.tile
         for task in frame.tasks():
             # A thread has a range of tasks, in which it should meet little of the larger operand.
-            outer, task = divmod(task, sizes["blocks"] * sizes["spans"])
             by_rows = sizes["by_rows"] > 0
-            slow, fast = divmod(task, by_rows.select(sizes["spans"], sizes["blocks"]))
-            block, span = by_rows.select(slow, fast), by_rows.select(fast, slow)
+            slow, fast = divmod(task, by_rows.select(sizes["per_block"], sizes["blocks"]))
+            block = by_rows.select(slow, fast)
+            outer, span = divmod(by_rows.select(fast, slow), sizes["spans"])
             views = frame.locate(outer)
             first, top = span * sizes["span"], block * sizes["block"]
             panels = first, (first + sizes["span"]).at_most(views[1].shape[0])
@@ -269,9 +269,10 @@ def _span(panels: int, panel_bytes: int) -> int:
     return max(math.ceil(panels / spans), 1)
 
 
-def _block(rows: int, tile_rows: int, other_tasks: int, threads: int) -> int:
+def _block(rows: int, tile_rows: int, other_tasks: int, by_rows: int, threads: int) -> int:
     """Rows in a task: as many as leave each thread several tasks."""
     blocks = math.ceil(_TASKS_PER_THREAD * threads / max(other_tasks, 1))
+    blocks += -blocks % threads if by_rows else 0
     return max(math.ceil(rows / tile_rows / blocks), 1) * tile_rows
 
 
@@ -281,8 +282,11 @@ def product_step(node: Node, packed: Packed, threads: int) -> Step:
     panels, total_depth, width = views[1].shape[-3:]
     span = derived(_span, panels, total_depth * width * views[1].dtype.itemsize)
     spans = (panels + span - 1) // span
-    block = derived(_block, rows, packed.tile.rows, product(batch) * spans, threads)
-    depth = views[0].shape[-1]
+    depth, per_block = views[0].shape[-1], product(batch) * spans
+    # Against weights smaller than its rows, a thread keeps to the rows that it has from the step before.
+    has_weights = same(product(batch), 1) or views[1].buffer.data is not None
+    by_rows = larger(rows * (depth + columns) - total_depth * columns, 0) if has_weights else 0
+    block = derived(_block, rows, packed.tile.rows, per_block, by_rows, threads)
     sizes = {
         "depth": depth,
         "span": span,
@@ -290,7 +294,7 @@ def product_step(node: Node, packed: Packed, threads: int) -> Step:
         "block": block,
         "blocks": (rows + block - 1) // block,
     }
-    sizes["by_rows"] = larger(rows * depth - total_depth * columns, 0)
+    sizes |= {"by_rows": by_rows, "per_block": per_block}
     sizes |= geometry(packed.slides, range(len(packed.slides)))
     constants = Constants()
     kernel = _Product(packed.tile, constants.formula(packed.result), len(packed.slides))

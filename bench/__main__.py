@@ -130,7 +130,7 @@ def _run(jobs: list[Job], skipped: list[str], results: Results, json: Path | Non
     start = time.perf_counter()
     for number, job in enumerate(jobs, start=1):
         progress.print(f"{number}/{len(jobs)} at {time.perf_counter() - start:.0f} s, {job.name}", end=": ")
-        row = results.sections.setdefault(job.section, {})[job.case] = job.run(skipped)
+        results.record(job.section, job.case, row := job.run(skipped))
         progress.print(report.one_line(row))
         if json:
             json.write_text(results.to_json())  # after each case, as a driver can abort the process

@@ -49,6 +49,7 @@ MEASURES = (
     Measure("Pooling on webgpu against PyTorch, resident", "webgpu bandwidth", "webgpu", PYTORCH),
     Measure("Matmul on webgpu against PyTorch, resident", "webgpu matmul", "webgpu", PYTORCH, "TFLOP/s"),
     Measure("Operators on webgpu against ONNX Runtime, host to host", "webgpu eager", "webgpu", ORT_WEBGPU),
+    Measure("webgpu against cpu, host to host", "both backends", "webgpu", ("cpu",)),
     Measure("Models on cpu against ONNX Runtime", "cpu models", "cpu", ORT_CPU),
     Measure("Models on cpu against OpenVINO", "cpu models", "cpu", ("OpenVINO",)),
     Measure("Pooling on cpu against ONNX Runtime", "cpu eager pooling", "cpu", ORT_CPU),

@@ -14,6 +14,18 @@ class Results:
     setting: dict[str, str]  # the machine and the options
     sections: dict[str, dict[str, Row]] = field(default_factory=dict)  # the rows, by case
 
+    def record(self, section: str, case: str, row: Row) -> None:
+        """Once both backends have been timed on a case, they are also set against each other."""
+        self.sections.setdefault(section, {})[case] = row
+        topic = section.partition(" ")[2]
+        both = {
+            name: self.sections.get(f"{name} {topic}", {}).get(case, {}).get(name)
+            for name in ("webgpu", "cpu")
+        }
+        timed: Row = {name: outcome for name, outcome in both.items() if isinstance(outcome, Timing)}
+        if len(timed) == len(both):
+            self.sections.setdefault("both backends", {})[case] = timed
+
     def measured(self) -> Iterator[tuple[Measure, dict[str, float | None]]]:
         """Each measure that applies to some case, with its ratios."""
         for measure in MEASURES:

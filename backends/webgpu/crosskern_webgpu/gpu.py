@@ -35,7 +35,7 @@ BASELINE = {
 }
 
 _PREFERENCE = ["DiscreteGPU", "IntegratedGPU", "VirtualGPU", "Unknown", "CPU"]
-_WELCOME_FEATURES = {"timestamp-query"}
+_WELCOME_FEATURES = {"timestamp-query"}  # for profiling; no kernel needs a feature
 _NVIDIA = 0x10DE
 _SPIN_SECONDS = 0.02  # of polling before a wait goes to sleep, from which it is slow to wake
 _MOST_PIPELINES = 1024

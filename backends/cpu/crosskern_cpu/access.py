@@ -82,6 +82,10 @@ class Pointer:
     def __setitem__(self, index: Like, value: Value) -> None:
         (self + index).store(Strip(self.code.constant(0), 0), value)
 
+    def if_inside(self, is_inside: Value, stand_in: Pointer) -> Pointer:
+        """This pointer, or where it would lie outside its tensor, another to read from instead."""
+        return Pointer.at(is_inside.select(self.address, stand_in.address), self.dtype)
+
     def prefetch(self) -> None:
         read, into_l2, data = LANE(0), LANE(2), LANE(1)
         self.code.call("llvm.prefetch.p0", ir.VoidType(), [self.llvm, read, into_l2, data])

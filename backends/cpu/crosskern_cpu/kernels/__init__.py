@@ -1,4 +1,5 @@
-"""A module per primitive: a function that plans its step, and the kernel that runs it.
+"""Each module has kernels, and the functions that plan their steps.
 
-The general kernel is the tuned one with a single lane, and with all sizes and strides passed as data.
+A general kernel is a tuned one with a single lane, and with all strides passed as data. Those of
+unrolled_window.py and winograd.py have no general form: window.py and product.py stand in for them.
 """

@@ -133,7 +133,7 @@ class _Unrolled:
         source = x.at(*position)
         if patch.outside:
             is_real = reduce(Value.__and__, map(Value.within, position[:-1], x.shape))
-            source = Pointer.at(is_real.select(source.address, patch.outside.address), source.dtype)
+            source = source.if_inside(is_real, patch.outside)
         if not self.slides_lanes:
             return source.load(patch.strip)
         span = Strip(patch.strip.start, self.lanes * stride)  # contiguous, and thinned out afterwards

@@ -3,7 +3,6 @@
 A tile of side**2 outputs takes (side + 2)**2 multiplications for each pair of channels, not 9 * side**2.
 """
 
-import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -25,7 +24,7 @@ from ..code import Value
 from ..steps import Frame, Kernel, Step, lanes_for, reading
 from .product import lower_product
 
-# At which the polynomials are evaluated, with infinity. The usual 2 and -2 give twice the error.
+# At which the polynomials are evaluated, with infinity. The usual 2 and -2 give a larger error.
 _POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 0.5, -2)}
 # Of the output, by tile. The weights grow 1.8 and 4 times, which a smaller image cannot repay fetching.
 _LEAST_SIDE = {2: 6, 4: 12}
@@ -38,7 +37,7 @@ def _evaluation(side: int, terms: int) -> np.ndarray:
 
 
 def _matrices(side: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For the input, the weights and the output. The fractions go with the weights, done but once."""
+    """For the input, the weights and the output. Inexact fractions go with the weights, done once."""
     interpolation = np.linalg.inv(_evaluation(side, side + 2)).T
     leading = np.array([row[np.flatnonzero(row.round(9))[-1]] for row in interpolation])[:, None]
     return (interpolation / leading).round(9), _evaluation(side, 3) * leading, _evaluation(side, side).T
@@ -98,13 +97,9 @@ def lower_winograd(node: Node, conv: Conv) -> Iterator[Node]:
 def _times(matrix: np.ndarray, vector: Sequence[Value]) -> list[Value]:
     def add(partial: Value, term: tuple[float, Value]) -> Value:
         factor, value = term
-        return (
-            partial + value
-            if factor == 1
-            else partial - value
-            if factor == -1
-            else value.times_plus(factor, partial)
-        )
+        if abs(factor) != 1:
+            return value.times_plus(factor, partial)
+        return partial + value if factor == 1 else partial - value
 
     results = []
     for row in matrix.tolist():
@@ -114,10 +109,10 @@ def _times(matrix: np.ndarray, vector: Sequence[Value]) -> list[Value]:
     return results
 
 
-def _transformed(matrix: np.ndarray, columns: Iterator[list[Value]]) -> Iterator[list[Value]]:
-    """The rows of `matrix @ square @ matrix.T`, from the square's columns."""
+def _transformed(matrix: np.ndarray, columns: Iterator[list[Value]]) -> Iterator[Value]:
+    """`matrix @ square @ matrix.T` in row-major order, from the square's columns."""
     halfway = [_times(matrix, column) for column in columns]
-    return (_times(matrix, row) for row in zip(*halfway, strict=True))
+    return (value for row in zip(*halfway, strict=True) for value in _times(matrix, row))
 
 
 def _each_strip(frame: Frame, tiles: int, lanes: int) -> Iterator[tuple[Value, Value, Value, Strip]]:
@@ -142,16 +137,12 @@ class _ToTiles:
 
         def element(image: Value, y: Value, x_: Value, strip: Strip) -> Value:
             is_real = y.within(x.shape[1]) & x_.within(x.shape[2])
-            return Pointer.at(
-                is_real.select(x.at(image, y, x_, strip.start).address, zeros.address), zeros.dtype
-            ).load(strip)
+            return x.at(image, y, x_, strip.start).if_inside(is_real, zeros).load(strip)
 
         for image, row, column, strip in _each_strip(frame, 1, self.lanes):
             top, left = row * self.side - frame.sizes["top"], column * self.side - frame.sizes["left"]
             columns = ([element(image, top + i, left + j, strip) for i in span] for j in span)
-            for point, value in enumerate(
-                itertools.chain.from_iterable(_transformed(_matrices(self.side)[0], columns))
-            ):
+            for point, value in enumerate(_transformed(_matrices(self.side)[0], columns)):
                 tiles[image, row, column, point, strip] = value
 
 
@@ -167,9 +158,7 @@ class _FromTiles:
         scratch = Pointer.on_stack(code, FLOAT32, side * side * self.lanes)
         for image, row, column, strip in _each_strip(frame, 0, self.lanes):
             columns = ([tiles[image, row, column, i * len(span) + j, strip] for i in span] for j in span)
-            for number, value in enumerate(
-                itertools.chain.from_iterable(_transformed(_matrices(side)[2], columns))
-            ):
+            for number, value in enumerate(_transformed(_matrices(side)[2], columns)):
                 (scratch + number * self.lanes).store(strip, value)
             top, left = row * side, column * side
             for y in code.range(top, (top + side).at_most(output.shape[1])):

@@ -2,6 +2,7 @@
 
 import pytest
 
+import crosskern as ck
 from tests.fuzz.graphs import trial
 
 # A pole, a sign at a near tie, x - x, a cast after a folded scale, and float16 that fusion does not round.
@@ -10,4 +11,5 @@ DELICATE = 810, 2741, 1305, 2522, 108, 806, 1843
 
 @pytest.mark.parametrize("seed", [*range(20), *DELICATE])
 def test_no_step_or_pass_is_wrong(seed):
-    assert trial(seed) == "ran"
+    backends = [info.name for info in ck.backends() if info.name != "reference" and ":" not in info.name]
+    assert trial(seed, backends) == "ran"

@@ -1,9 +1,12 @@
 """Look for faults. `--files 1 --graphs 0 --seed S` repeats the file that was reported with the seed S."""
 
 import argparse
+import os
 import sys
 from collections import Counter
 from functools import partial
+
+import crosskern as ck
 
 from . import files, graphs
 from .workers import FAULT, outcomes
@@ -13,28 +16,39 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m tests.fuzz", description=__doc__)
     parser.add_argument("--files", type=int, default=5000, metavar="N", help="how many mutated model files")
     parser.add_argument("--graphs", type=int, default=3000, metavar="N", help="how many random graphs")
-    parser.add_argument("--backend", default="reference", help="for the files")
     parser.add_argument("--seed", type=int, default=0, help="the first trial's; the others count up from it")
+    parser.add_argument("--workers", type=int, default=cores(), metavar="N", help="by default, one a core")
+    devices = {info.name: info.device for info in ck.backends() if info.available}
+    del devices["reference"]
+    parser.add_argument("--backend", action="append", choices=devices, help="may be repeated; by default all")
     options = parser.parse_args()
-    kinds = {
-        "files": (partial(files.trial, backend=options.backend), options.files),
-        "graphs": (graphs.trial, options.graphs),
-    }
+    backends = options.backend or list(devices)
+    print(*(f"{name}: {devices[name]}" for name in backends), sep="\n", flush=True)
     failures = [
-        search(name, trial, range(options.seed, options.seed + n)) for name, (trial, n) in kinds.items()
+        search(
+            name, partial(trial, backends=backends), range(options.seed, options.seed + n), options.workers
+        )
+        for name, trial, n in [
+            ("files", files.trial, options.files),
+            ("graphs", graphs.trial, options.graphs),
+        ]
     ]
     return any(failures)
 
 
-def search(name, trial, seeds):
+def cores():
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+
+
+def search(name, trial, seeds, workers):
     """Whether it failed."""
     counts = Counter()
-    for seed, outcome in outcomes(trial, seeds):
+    for seed, outcome in outcomes(trial, seeds, workers):
         counts[outcome.partition(":")[0]] += 1
         if outcome.startswith(FAULT):
             print(f"seed {seed}: {outcome}", flush=True)
-    print(f"{name}: {counts['ran']} ran, {counts['refused']} refused, {counts['fault']} faults")
-    return bool(counts["fault"] or (len(seeds) >= 100 and not counts["ran"]))  # as with no such backend
+    print(f"{name}: {counts['ran']} ran, {counts['refused']} refused, {counts['fault']} faults", flush=True)
+    return bool(counts["fault"] or (len(seeds) >= 100 and not counts["ran"]))  # which would prove nothing
 
 
 if __name__ == "__main__":

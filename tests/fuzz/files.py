@@ -1,204 +1,79 @@
-"""Damaged ONNX files. Each must load and run, or else raise `ck.Error`."""
+"""A damaged ONNX file for each seed. Every backend alike must raise `ck.Error`, or else run it rightly."""
 
-import random
-from functools import cache
+import re
+import resource
+import tempfile
+import warnings
+from contextlib import contextmanager
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
-import onnx
-from onnx import helper, numpy_helper
 
 import crosskern as ck
-from crosskern.frontends.onnx_file import nested, subgraphs
 from tests.arrays import values
-from tests.models import dense_layer, model, node
+from tests.fuzz.graphs import fault_in
+from tests.fuzz.mutants import write_mutant
+from tests.fuzz.workers import FAULT
 
-INTEGERS = -(2**63), -(2**31), -3, -2, -1, 0, 0, 1, 1, 2, 3, 4, 7, 2**50, 2**63 - 1
-FLOATS = 0.0, -1.0, 0.5, 2.0, 1e38, float("inf"), float("nan")
-TEXTS = "", "x", "y", "w", "SAME_UPPER", "linear", "reflect", "a b\0{}", "ij,jk->ik"
 LARGEST_INPUT = 4096  # elements
+MOST_BYTES = 2 * 2**30  # that `reference` may take for one file
 
 
-def _single(op_type, *operands, shape=(1, 2, 4, 4), opset=22, **attributes):
-    constants = {f"w{number}": operand for number, operand in enumerate(operands)}
-    call = node(op_type, ["x", *constants], "y", **attributes)
-    return model([call], {"x": values(*shape)}, constants=constants, opset=opset)
-
-
-def _structured():
-    x, true = values(2, 3), np.array(True)
-    branch = model([node("Neg", "x", "r")], {}, "r").graph
-    yield model([node("If", "c", "y", then_branch=branch, else_branch=branch)], {"x": x, "c": true})
-    turn = [node("Identity", "go", "again"), node("Add", "s x", "t"), node("Neg", "t", "u")]
-    body = model(turn, {"i": np.array(0), "go": true, "s": x}, ["again", "t", "u"]).graph
-    yield model([node("Loop", "n c x", "y z", body=body)], {"x": x}, "yz", constants={"n": 5, "c": true})
-    body = model(turn[1:], {"s": x[0], "x": x[0]}, "tu").graph
-    yield model([node("Scan", "s x", "y z", body=body, num_scan_inputs=1)], {"s": x[0], "x": x}, "yz")
-
-    calling = model([node("Leak", "x", "y", domain="local", slope=0.5)], {"x": x})
-    inner = node("LeakyRelu", "a", "b")
-    inner.attribute.add(name="alpha", ref_attr_name="slope", type=onnx.AttributeProto.FLOAT)
-    calling.functions.append(helper.make_function("local", "Leak", "a", "b", [inner], calling.opset_import))
-    yield calling
-
-    sparse = model([node("Add", "x w", "y")], {"x": x})
-    parts = map(numpy_helper.from_array, (values(2), np.array([1, 5])), ("w", "where"))
-    sparse.graph.sparse_initializer.append(helper.make_sparse_tensor(*parts, [2, 3]))
-    yield sparse
-
-    shaping = [
-        node("Constant", "", "k", value=numpy_helper.from_array(np.array([-1]))),
-        node("Shape", "x", "s", end=1),
-        node("Concat", "k s", "t", axis=0),
-        node("Reshape", "x t", "r"),
-        node("Split", "r", "y z", axis=1, num_outputs=2),
-    ]
-    yield model(shaping, {"x": x}, "yz")
-    yield model([node("TopK", "x k", "y z", axis=1)], {"x": x}, "yz", constants={"k": [2]})
-
-
-@cache
-def originals():
-    return [
-        dense_layer(),
-        *_structured(),
-        _single("Conv", values(2, 2, 3, 3), values(2), pads=[1] * 4, strides=[2, 1], group=1),
-        _single("ConvTranspose", values(2, 1, 2, 2), strides=[2, 2]),
-        _single("MaxPool", kernel_shape=[2, 2], dilations=[1, 1]),
-        _single("Gemm", values(4, 3), values(4), shape=(2, 3), transB=1, alpha=2.0),
-        _single("LayerNormalization", values(4), values(4), axis=-1, epsilon=1e-5),
-        _single("Resize", values(0), np.array([1, 1, 2, 2], "float32"), mode="linear"),
-        _single("Slice", [1], [3], [2], [1]),
-        _single("Pad", [0, 0, 1, 1] * 2, mode="reflect"),
-        _single("Gather", [1, 0], axis=1),
-        _single("ReduceMean", axes=[1], keepdims=0, opset=13),
-        _single("Transpose", perm=[0, 2, 3, 1]),
-        _single("Cast", to=onnx.TensorProto.INT32),
-        _single("Einsum", values(3, 2), shape=(2, 3), equation="ij,jk->ik"),
-        _single("QuantizeLinear", np.float32(0.5), np.uint8(3)),
-        _single("GRU", values(1, 6, 3), values(1, 6, 2), shape=(2, 1, 3), hidden_size=2),
-        _single("SoftmaxCrossEntropyLoss", [0, 1], shape=(2, 3), reduction="mean"),
-    ]
-
-
-def _nodes(proto):
-    return list(nested([*proto.graph.node, *(each for f in proto.functions for each in f.node)]))
-
-
-def _graphs(proto):
-    return [proto.graph, *(graph for each in _nodes(proto) for graph in subgraphs(each))]
-
-
-def _any_value(rng):
-    integers, floats = (rng.choices(pool, k=rng.randint(1, 4)) for pool in (INTEGERS, FLOATS))
-    text, tensor = rng.choice(TEXTS), numpy_helper.from_array(np.array(integers))
-    return rng.choice([integers[0], integers, floats[0], floats, text, [text], tensor, dense_layer().graph])
-
-
-def _places(message):
-    """Every field that is set, at any depth."""
-    for field, value in message.ListFields():
-        yield message, field
-        if field.message_type:
-            for inner in [value] if hasattr(value, "ListFields") else value:
-                yield from _places(inner)
-
-
-def _change_a_field(proto, rng):
-    """Dimensions, types, names, attributes' values: a field is changed, dropped, shortened or lengthened."""
-    message, field = rng.choice(list(_places(proto)))
-    old = getattr(message, field.name)
-    pool = {
-        field.CPPTYPE_INT32: range(-1, 28),
-        field.CPPTYPE_INT64: INTEGERS,
-        field.CPPTYPE_FLOAT: FLOATS,
-        field.CPPTYPE_ENUM: field.enum_type and list(field.enum_type.values_by_number),
-        field.CPPTYPE_STRING: [t.encode() for t in TEXTS],
-    }.get(field.cpp_type)
-    if hasattr(old, "append"):
-        position, way = rng.randrange(len(old)), rng.random()
-        if pool and way < 0.6:
-            old[position] = rng.choice(pool)
-        elif way < 0.8:
-            del old[position]
-        else:
-            old.append(old[position])
-    elif pool and rng.random() < 0.8:
-        setattr(message, field.name, rng.choice(pool))
-    else:
-        message.ClearField(field.name)
-
-
-def _set_an_attribute(proto, rng):
-    for target in rng.sample(_nodes(proto), min(1, len(_nodes(proto)))):
-        known = onnx.defs.get_schema(target.op_type).attributes if onnx.defs.has(target.op_type) else ()
-        name = rng.choice(sorted(known) or ["slope"])
-        for old in [each for each in target.attribute if each.name == name]:
-            target.attribute.remove(old)
-        target.attribute.append(helper.make_attribute(name, _any_value(rng)))
-
-
-@cache
-def _operators():
-    return sorted({schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain})
-
-
-def _swap_an_operator(proto, rng):
-    for target in rng.sample(_nodes(proto), min(1, len(_nodes(proto)))):
-        target.op_type = rng.choice(_operators())
-        target.ClearField("attribute")
-
-
-def _replace_a_weight(proto, rng):
-    weights = [tensor for graph in _graphs(proto) for tensor in graph.initializer]
-    for tensor in rng.sample(weights, min(1, len(weights))):
-        shape = [size % 9 for size in tensor.dims] if rng.random() < 0.7 else [rng.randrange(3)]
-        pool = FLOATS if tensor.data_type == tensor.FLOAT else INTEGERS
-        array = np.resize(np.array(rng.choices(pool, k=8), "float32" if pool is FLOATS else "int64"), shape)
-        tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
-
-
-def _change_the_opset(proto, rng):
-    for entry in proto.opset_import:
-        entry.version = rng.choice([*range(32), *INTEGERS])
-
-
-def _damaged(data, rng):
-    start = rng.randrange(len(data))
-    flipped = bytes([data[start] ^ 1 << rng.randrange(8)])
-    middle, length = rng.choice([(flipped, 1)] * 5 + [(rng.randbytes(2), 2), (b"", 1), (b"", len(data))])
-    return data[:start] + middle + data[start + length :]
-
-
-_CHANGES = *[_change_a_field] * 4, _set_an_attribute, _swap_an_operator, _replace_a_weight, _change_the_opset
-
-
-def mutant(seed):
-    rng, proto = random.Random(seed), onnx.ModelProto()
-    proto.CopyFrom(rng.choice(originals()))
-    if rng.random() < 0.3:
-        return _damaged(proto.SerializeToString(), rng)
-    for change in rng.choices(_CHANGES, k=rng.choice([1, 1, 2])):
-        change(proto, rng)
-    return proto.SerializeToString()
+@contextmanager
+def capped_memory():
+    """Above what the process has already, since a GPU's driver reserves a great deal. Only Linux has it."""
+    status, limits = Path("/proc/self/status"), resource.getrlimit(resource.RLIMIT_DATA)
+    if status.exists() and limits[0] == resource.RLIM_INFINITY:
+        held = int(re.search(r"VmData:\s*(\d+) kB", status.read_text())[1]) * 1024
+        resource.setrlimit(resource.RLIMIT_DATA, (held + MOST_BYTES, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_DATA, limits)
 
 
 def _input_for(spec):
     """If a mutant asks for too much it gets a scalar, which it has to refuse."""
     shape = [size if isinstance(size, int) else 2 for size in spec.shape] if spec else [2, 3]
-    is_small = np.prod([max(size, 1) for size in shape], dtype=object) <= LARGEST_INPUT
-    return np.ones(shape if is_small else (), spec.dtype if spec else "float32")
+    shape = shape if np.prod([max(size, 1) for size in shape], dtype=object) <= LARGEST_INPUT else ()
+    dtype = spec.dtype if spec else np.dtype("float32")
+    return values(*shape, dtype=dtype) if dtype.kind == "f" else np.ones(shape, dtype)
 
 
-def outcome(data, backend):
+def _feeds(model):
+    return {name: _input_for(spec) for name, spec in model.inputs.items()}
+
+
+def refusal(source, backend):
+    """The error, if it does not run."""
     try:
-        loaded = ck.load(data, backend=backend)
-        loaded.run({name: _input_for(spec) for name, spec in loaded.inputs.items()})
-    except ck.Error:
+        model = ck.load(source, backend=backend)
+        model.run(_feeds(model))
+    except ck.Error as error:
+        return error.with_traceback(None)
+    return None
+
+
+def outcome(source, backends):
+    """`reference` goes first, under a cap, so that no other backend needs one."""
+    with capped_memory():
+        expected = refusal(source, "reference")
+    if isinstance(expected, ck.DeviceError):
         return "refused"
-    return "ran"
+    for backend in backends:
+        found = refusal(source, backend)
+        if type(found) is not type(expected) and not isinstance(found, ck.Unsupported):
+            return f"{FAULT}{backend} raises {found!r}, and reference {expected!r}"
+        if found is None:
+            model = ck.load(source, backend="reference")
+            if fault := fault_in(ck.check(model, _feeds(model), backends=[backend])):
+                return FAULT + fault
+    return "refused" if expected else "ran"
 
 
-def trial(seed, backend):
-    with mock.patch("crosskern.runtime.loops.MOST_TURNS", 1000):  # or a long loop would pass for a hang
-        return outcome(mutant(seed), backend)
+def trial(seed, backends):
+    warnings.filterwarnings("ignore", "Ignoring unknown external data key")  # from onnx
+    long_loops = mock.patch("crosskern.runtime.loops.MOST_TURNS", 1000)  # would pass for hangs
+    with long_loops, tempfile.TemporaryDirectory() as folder:
+        return outcome(write_mutant(seed, Path(folder)), backends)

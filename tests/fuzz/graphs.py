@@ -1,4 +1,4 @@
-"""A random graph for each seed, which `ck.check` holds against `reference` on a CPU and a WebGPU variant."""
+"""A random graph for each seed, which `ck.check` holds against `reference` on a variant of each backend."""
 
 import json
 import math
@@ -17,7 +17,22 @@ SPECIAL = np.nan, np.inf, -np.inf, 0.0, -0.0, 1e4, -1e4
 MOST_ELEMENTS = 30_000  # of one item of a batch, past which the graph ends
 
 
-def trial(seed):
+def fault_in(report):
+    for name, found in json.loads(report.json())["backends"].items():
+        if found["fault"] and found["fault"]["kind"] != "overflow":  # which is the graph's own doing
+            return f"{name}: {found['verdict']}"
+    return None
+
+
+def _variant(backend, random):
+    if ":" in backend:  # only a backend's first device has variants
+        return backend
+    forced = [f"{backend}-general", f"{backend}-tuned", *[variants.BASELINE] * (backend == "webgpu")]
+    name = random.choice([backend, *forced])
+    return variants.register(name) if name in forced else name
+
+
+def trial(seed, backends):
     """Returns "ran", or what is wrong."""
     random = Random(seed)
     steps = [(random.choice(STEPS + ROUGH_STEPS * 2), random.random()) for _ in range(random.randint(2, 6))]
@@ -35,11 +50,6 @@ def trial(seed):
     model = ck.compile(network, backend="reference", math=random.choice(["fast", "fast", "strict"]))
     if random.random() < 0.4:
         model(values(4, *x.shape[1:]))  # which leaves the batch free
-    cpu = random.choice(["cpu", "cpu-general", "cpu-tuned"])
-    gpu = random.choice(["webgpu", "webgpu-general", "webgpu-tuned", variants.BASELINE])
-    backends = [variants.register(name) if "-" in name else name for name in (cpu, gpu)]
-    for name, found in json.loads(ck.check(model, [x], backends=backends).json())["backends"].items():
-        if found["fault"] and found["fault"]["kind"] != "overflow":  # which is the graph's own doing
-            names = [step.__name__ for step, _ in steps]
-            return f"{FAULT}{name}, {x.shape} through {names}: {found['verdict']}"
+    if fault := fault_in(ck.check(model, [x], backends=[_variant(name, random) for name in backends])):
+        return f"{FAULT}{x.shape} through {[step.__name__ for step, _ in steps]} on {fault}"
     return "ran"

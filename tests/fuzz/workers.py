@@ -1,20 +1,15 @@
-"""Runs trials in another process, so that a crash, a hang or a huge allocation costs only one of them."""
+"""Runs trials in other processes, so that a crash or a hang costs only one of them."""
 
 import faulthandler
 import multiprocessing
-import resource
+import queue
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 
-MOST_BYTES = 2 * 2**30
-MOST_SECONDS = 20  # for each trial
+MOST_SECONDS = 60  # for each trial, which may compile all its kernels while every core is busy
 TRIALS_PER_WORKER = 200
 FAULT = "fault: "
-
-
-def _limit():
-    resource.setrlimit(resource.RLIMIT_DATA, (MOST_BYTES, MOST_BYTES))
-    faulthandler.enable()
 
 
 def _attempt(trial, seed):
@@ -27,15 +22,30 @@ def _attempt(trial, seed):
         faulthandler.cancel_dump_traceback_later()
 
 
-def outcomes(trial, seeds):
-    """Each seed with what `trial(seed)` returns, or with a text that begins with `FAULT`."""
-    done = 0
-    while done < len(seeds):
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _limit) as worker:
-            for seed in seeds[done : done + TRIALS_PER_WORKER]:
-                done += 1
-                try:
-                    yield seed, worker.submit(_attempt, trial, seed).result()
-                except BrokenProcessPool:
-                    yield seed, f"{FAULT}it crashed, or ran for over {MOST_SECONDS} s"
-                    break
+def _new_process():
+    context = multiprocessing.get_context("spawn")
+    return ProcessPoolExecutor(1, context, faulthandler.enable, max_tasks_per_child=TRIALS_PER_WORKER)
+
+
+def outcomes(trial, seeds, workers=1):
+    """Each seed in order, with what `trial(seed)` returns, or with a text that begins with `FAULT`."""
+    idle = queue.SimpleQueue()  # a pool for each process, since a crash breaks a whole pool
+    for _ in range(workers):
+        idle.put(_new_process())
+
+    def outcome(seed):
+        process = idle.get()
+        try:
+            return seed, process.submit(_attempt, trial, seed).result()
+        except BrokenProcessPool:
+            process = _new_process()
+            return seed, f"{FAULT}it crashed, or ran for over {MOST_SECONDS} s"
+        finally:
+            idle.put(process)
+
+    try:
+        with ThreadPoolExecutor(workers) as threads:
+            yield from threads.map(outcome, seeds)
+    finally:
+        while not idle.empty():
+            idle.get().shutdown()

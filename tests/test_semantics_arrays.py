@@ -83,3 +83,39 @@ def test_zero_dimensions_work(backend):
         assert_equal(ops.conv(values(0, 3, 5), values(4, 3, 2)), values(0, 4, 4))
         assert_equal(-ck.tensor(values(0, 3)), values(0, 3))
         assert_equal(ck.load(dense_layer())(values(0, 3)), values(0, 4))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "int16", "int64", "uint8", "bool"])
+@pytest.mark.parametrize("disguise", DISGUISES.values(), ids=DISGUISES)
+def test_any_type_may_be_disguised_after_a_clean_call(backend, disguise, dtype):
+    """A repeated call takes a shortcut, which must look at the array too."""
+    x, model = (
+        np.tile(values(3, dtype=dtype), (4, 1)),
+        ck.compile(lambda x: ops.transpose(x), backend=backend),
+    )
+    for given in x, x, disguise(x):
+        assert_equal((ops.transpose(given, backend=backend), model(given)), (x.T, x.T))
+
+
+@pytest.mark.parametrize("disguise", DISGUISES.values(), ids=DISGUISES)
+def test_indices_may_be_disguised(backend, disguise):
+    indices = np.tile([2, 0, 1], (4, 1))
+    assert_equal(ops.gather(X[0], disguise(indices), backend=backend), X[0][indices])
+
+
+@pytest.mark.parametrize("place", [np.array, ck.tensor])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: ops.relu(x * 2 + 1),
+        lambda x: ops.scatter_nd(x, np.array([[1]]), floats([[7, 8, 9]])),
+        lambda x: ops.tensor_scatter(x, floats([[7]] * 4), axis=1),
+        lambda x: ops.cumsum(x, 1),
+        lambda x: ops.topk(x, 3)[0],
+    ],
+)
+def test_what_could_work_in_place_leaves_its_input_alone(backend, place, function):
+    with ck.use(backend):
+        x = place(X)
+        ck.compile(function)(x)
+    assert_equal(x, X)

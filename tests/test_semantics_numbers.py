@@ -1,11 +1,23 @@
 """The documented edge cases of numbers. Expected values follow from the specification's text."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
 import crosskern as ck
-from crosskern import ops
-from tests.arrays import INT64_MAX, INT64_MIN, SIGNED, assert_close, assert_equal, floats, values
+from crosskern import ops, webnn
+from tests.arrays import (
+    INT64_MAX,
+    INT64_MIN,
+    SIGNED,
+    TYPES,
+    UNSIGNED,
+    assert_close,
+    assert_equal,
+    floats,
+    values,
+)
 
 NAN, INF = np.nan, np.inf
 
@@ -180,3 +192,120 @@ def test_every_float16_and_every_tie_between_two_converts_exactly():
 def test_a_value_less_itself_is_nan_unless_it_is_finite(backend, nothing):
     x = floats([1, np.inf, -np.inf, np.nan, -3e38])
     assert_equal(ck.compile(nothing, backend=backend)(x), floats([0, np.nan, np.nan, np.nan, 0]))
+
+
+@pytest.mark.parametrize(
+    "name", ["sum", "mean", "prod", "max", "min", "l1", "l2", "sum_square", "log_sum_exp"]
+)
+@pytest.mark.parametrize("length", [3, 5003])
+def test_nan_propagates_through_every_reduction_from_any_place(name, length):
+    x = np.ones((4, length), "float32")
+    x[[0, 1, 2], [0, length // 2, -1]] = NAN
+    reduce = getattr(ops, f"reduce_{name}")
+    for y in reduce(x, [1]), reduce(x.T.copy(), [0]):
+        assert np.isnan(y).ravel().tolist() == [True, True, True, False]
+
+
+@pytest.mark.parametrize("special", [NAN, INF, -INF])
+@pytest.mark.parametrize("side", [8, 24])  # each size of Winograd's tile
+def test_a_fast_convolution_hides_nothing(special, side):
+    x, w = values(1, 32, side, side), values(32, 32, 3, 3)
+    x[0, 5, 3, 4] = special
+    y = ck.compile(lambda x: ops.conv(x, w, pads=1), math="fast")(x)
+    assert not np.isfinite(y[0, :, 2:5, 3:6]).any()
+
+
+def test_fast_attention_hides_no_nan():
+    model = ck.compile(lambda q, k, v: ops.softmax(q @ k * 0.125) @ v, math="fast")
+    for spoiled, reached in enumerate([np.s_[:, 3], np.s_[:], np.s_[..., 5]]):
+        operands, expected = values(3, 2, 32, 32), np.zeros((2, 32, 32), bool)
+        operands[spoiled, :, 3, 5], expected[reached] = NAN, True
+        assert_equal(np.isnan(model(*operands)), expected)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_gelu_and_softplus_take_the_largest_numbers(dtype):
+    top = np.finfo(dtype).max
+    x = np.array([-top, -200, 200, top], dtype)
+    for y in ops.gelu(x), ops.gelu(x, approximate="tanh"), ops.softplus(x):
+        assert_close(y, np.maximum(x, 0))
+
+
+def test_sin_and_cos_are_accurate_far_out():
+    x = floats([1e3, -12345.678, 1e7, 1e20, -3e38])
+    assert_close(ops.sin(x), floats(np.sin(x.astype("float64"))))
+    assert_close(ops.cos(x), floats(np.cos(x.astype("float64"))))
+
+
+@pytest.mark.parametrize("dtype", [name for name in TYPES if name != "float64"])
+def test_every_type_is_stored_and_moved(dtype):
+    x = values(3, 5, dtype=dtype)
+    assert_equal(ops.transpose(ck.tensor(x)), x.T)
+
+
+@pytest.mark.parametrize("dtype", ["int64", "uint64"])
+def test_arithmetic_on_64_bits_is_exact(dtype):
+    a, b = np.array([2**40 + 1, 2**62 + 3], dtype), np.array([2**20 + 1, 1], dtype)
+    assert_equal((ops.mul(a, b), ops.div(a, b), ops.mod(a, b), ops.max(a, b)), (a * b, a // b, a % b, a))
+    assert_equal((ops.reduce_sum(a), ops.matmul(a, b)), (a.sum(keepdims=True), a @ b))
+
+
+@pytest.mark.parametrize("dtype", [*SIGNED, *UNSIGNED])
+@pytest.mark.parametrize("source", ["float32", "float16"])
+def test_a_cast_saturates_for_every_pair_of_types(source, dtype):
+    limits, top = np.iinfo(dtype), int(np.finfo(source).max)
+    expected = [0, limits.max, limits.min, min(top, limits.max), max(-top, limits.min), 0]
+    assert ops.cast(np.array([NAN, INF, -INF, top, -top, -0.9], source), to=dtype).tolist() == expected
+
+
+@pytest.mark.parametrize("length", [5, 5003])
+def test_argmax_picks_the_first_nan_and_topk_sorts_it_as_largest(length):
+    x = np.zeros(length, "float32")
+    x[[0, 1, 2, -1]] = INF, -INF, -NAN, NAN
+    assert ops.argmax(x).item() == 2
+    assert ops.topk(x, 3)[1].tolist() == [2, length - 1, 0]
+    assert ops.topk(x, length, largest=False)[1][[0, -3, -2, -1]].tolist() == [1, 0, 2, length - 1]
+
+
+def test_the_last_of_repeated_scatter_indices_wins():
+    x, updates, indices = floats([0, 0, 0]), floats(range(5000)), np.arange(5000) % 2 * 2
+    assert_equal(ops.scatter_elements(x, indices, updates), floats([4998, 0, 4999]))
+    assert_equal(ops.scatter_nd(x, indices[:, None], updates), floats([4998, 0, 4999]))
+
+
+@pytest.mark.parametrize("dtype", [*SIGNED, *UNSIGNED])
+def test_a_division_or_a_remainder_by_zero_is_zero(dtype):
+    limits = np.iinfo(dtype)
+    x, zeros = np.array([limits.min, 5, limits.max], dtype), np.zeros(3, dtype)
+    for function in ops.div, ops.mod, partial(ops.mod, fmod=True):
+        assert_equal(function(x, zeros), zeros)
+        assert_equal(ck.compile(lambda x, function=function: function(x, x - x))(x), zeros)
+
+
+@pytest.mark.parametrize("dtype", SIGNED)
+@pytest.mark.parametrize("fmod", [False, True])
+def test_the_lowest_value_over_minus_one_leaves_nothing(dtype, fmod):
+    assert ops.mod(np.array([np.iinfo(dtype).min], dtype), np.array([-1], dtype), fmod=fmod).item() == 0
+
+
+def test_one_hot_gives_its_off_value_out_of_range():
+    y = ops.one_hot(np.array([2, -3, 2**32, INT64_MIN, -1]), 2, floats([5, 1]))
+    assert_equal(y, floats([[5, 5]] * 4 + [[5, 1]]))
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "expected"), [(NAN, 1, [-9, 1]), (0, NAN, [0, 9]), (NAN, NAN, [-9, 9])]
+)
+def test_webnn_reads_a_nan_bound_as_none(backend, low, high, expected):
+    context = webnn.ML().create_context(backend=backend)
+    builder = context.create_graph_builder()
+    y = builder.clamp(builder.input("x", [2], "float32"), min_value=low, max_value=high)
+    assert_equal(context.compute(builder.build({"y": y}), {"x": floats([-9, 9])})["y"], floats(expected))
+
+
+def test_a_scatter_that_adds_gives_the_same_bits_each_run():
+    indices, updates = np.arange(20_000) % 3, values(20_000) / 7
+    first, *others = (
+        ops.scatter_elements(floats([0] * 3), indices, updates, reduction="add") for _ in range(5)
+    )
+    assert {other.tobytes() for other in others} == {first.tobytes()}

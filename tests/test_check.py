@@ -12,10 +12,11 @@ import crosskern as ck
 from bench import networks
 from crosskern import ops, passes
 from crosskern.ir.expressions import select, total
-from crosskern.ir.primitives import Matmul, Window
+from crosskern.ir.primitives import Conv, Map, Matmul, Window
 from crosskern.runtime import selection
 from crosskern.tools.cli import app
 from tests.arrays import values
+from tests.fuzz.mutants import originals
 from tests.models import model, node
 
 X = values(1, 4, 9, 9)
@@ -139,6 +140,109 @@ def test_a_wrong_memory_plan_is_told_from_a_wrong_step(monkeypatch):
     )
 
 
+def fault(backend, function, *inputs):
+    report = ck.check(function, inputs, backends=[backend])
+    assert not report.ok
+    return json.loads(report.json(), parse_constant=pytest.fail)["backends"][backend]["fault"]
+
+
+def changing(kind, change):
+    return lambda p: replace(p, result=change(p.result)) if isinstance(p, kind) else p
+
+
+def with_nodes(change):
+    return lambda graph: replace(graph, nodes=tuple(change(graph.nodes)))
+
+
+def one_more(nodes):
+    return [replace(n, primitive=changing(Matmul, lambda y: y + 1)(n.primitive)) for n in nodes]
+
+
+MASK = np.where(np.arange(9) < 2, 0, -1e9).astype("float32")
+WRONG_PASSES = {
+    "drops a part": (with_nodes(lambda nodes: nodes[1:]), lambda x: ops.concat(x * 0, x, axis=1), "concat"),
+    "reorders": (with_nodes(reversed), lambda x: ops.softmax(x) @ X, "softmax"),
+    "swaps outputs": (
+        lambda graph: replace(graph, outputs=graph.outputs[::-1]),
+        lambda x: (-x, x * 2),
+        "neg",
+    ),
+    "errs beside a mask": (with_nodes(one_more), lambda x: x @ X + MASK, "matmul"),
+    "spoils an index": (
+        with_nodes(one_more),
+        lambda x: ops.gather(MASK[:1], ops.cast(x @ (X * 0), to="int32")),
+        "matmul",
+    ),
+}
+
+
+@pytest.mark.parametrize(("spoil", "function", "name"), WRONG_PASSES.values(), ids=WRONG_PASSES)
+def test_a_pass_is_named_however_it_goes_wrong(compiling_backend, monkeypatch, spoil, function, name):
+    assert ck.check(function, [X], backends=[compiling_backend]).ok
+    monkeypatch.setattr(passes, "drop_repeats", spoil)
+    found = fault(compiling_backend, function, X)
+    assert found["text"].startswith("the pass drop_repeats")
+    assert name in found["nodes"]
+
+
+def test_a_wrong_index_is_blamed_on_its_step_and_not_on_the_user(compiling_backend, monkeypatch):
+    plant(monkeypatch, compiling_backend, changing(Map, lambda y: y + 100))
+    found = fault(compiling_backend, lambda x, i: ops.gather(x, i * i, axis=1), X, np.array([0, 1]))
+    assert (found["kind"], found["nodes"]) == ("step", ["mul"])
+
+
+def test_a_wrong_condition_does_not_keep_a_loop_going(compiling_backend, monkeypatch):
+    x, true = np.array(0, "float32"), np.array(True)
+    turn = [node("Add", "s one", "t"), node("Less", "t three", "again", name="test")]
+    body = model(turn, {"i": np.array(0), "go": true, "s": x}, ["again", "t"]).graph
+    constants = {"c": true, "one": x + 1, "three": x + 3}
+    loop = model([node("Loop", ["", "c", "x"], "y", body=body)], {"x": x}, constants=constants)
+    assert checked(compiling_backend, loop, x)[0].ok
+    plant(monkeypatch, compiling_backend, changing(Map, lambda y: y | True if y.dtype == bool else y))
+    monkeypatch.setattr("crosskern.runtime.loops.MOST_TURNS", 50)
+    _, found = checked(compiling_backend, loop, x)
+    assert found["fault"]["nodes"] == ["Less node 'test' in Loop node #0"]
+    assert not found["outputs_agree"]
+
+
+@pytest.mark.parametrize("spoil", [lambda flat: flat // 2, lambda flat: flat * 2])
+def test_a_fault_in_what_stays_on_the_device_is_found(compiling_backend, monkeypatch, spoil):
+    kind = type(selection.named(compiling_backend))
+    download = kind.download
+    monkeypatch.setattr(kind, "download", lambda *arguments: spoil(download(*arguments)))
+    found = fault(
+        compiling_backend, lambda x, k: ops.topk(x, ops.argmax(k))[0], X, np.eye(9)[6].astype("float32")
+    )
+    assert found["kind"] == "plan"
+
+
+@pytest.mark.parametrize("side", [8, 24])  # each size of Winograd's tile
+def test_a_convolution_may_spread_an_infinity_only_to_its_neighbours(compiling_backend, monkeypatch, side):
+    def convolve(x):
+        return ops.conv(x, values(32, 32, 3, 3), pads=1)
+
+    x = values(2, 32, side, side)
+    x[0, 0, 3, 4] = np.inf
+    assert ck.check(convolve, [x], backends=[compiling_backend]).ok
+    plant(monkeypatch, compiling_backend, changing(Conv, lambda y: y * np.nan))
+    assert fault(compiling_backend, convolve, x)["nodes"] == ["conv"]
+
+
+def test_a_backend_that_cannot_run_it_is_passed_over_unless_it_was_asked_for():
+    x = X.astype("float64")
+    report = ck.check(lambda x: -x, [x])
+    assert report.ok
+    assert "cpu: the outputs and all" in str(report)
+    assert "webgpu: not checked" in str(report)
+    with pytest.raises(ck.Unsupported, match="float64"):
+        ck.check(lambda x: -x, [x], backends=["cpu", "webgpu"])
+
+
+def test_what_is_no_model_is_named():
+    with pytest.raises(ck.InvalidArgument, match=r"^check: model is a str; expected what `load` returns"):
+        ck.check("model.onnx", [X])
+
+
 def test_a_float16_overflow_is_located(compiling_backend):
     x = np.full((2, 64), 40, "float16")
     nodes = [node("Softplus", "x", "a"), node("MatMul", "a m", "b", name="large"), node("Softmax", "b", "y")]
@@ -224,3 +328,16 @@ def test_the_reproducer_has_only_the_failing_nodes_and_fails_again(tmp_path, mon
     ]  # fmt: skip
     assert command("fault/model.onnx fault/inputs.npz").exit_code == 1
     assert command("network.onnx --save fault").exit_code == 2
+
+
+@pytest.mark.parametrize(
+    "proto", originals()[1:7], ids=["if", "loop", "scan", "function", "sparse", "shapes"]
+)
+def test_the_reproducer_of_any_structure_is_valid_and_fails_again(tmp_path, monkeypatch, proto):
+    monkeypatch.chdir(tmp_path)
+    onnx.save(proto, "network.onnx")
+    plant(monkeypatch, "cpu", changing(Map, lambda y: y + 1 if y.dtype.kind == "f" else y))
+    for arguments in "network.onnx --save fault", "fault/model.onnx fault/inputs.npz":
+        command = f"check --backend cpu {arguments}".split()
+        assert CliRunner().invoke(app, command, catch_exceptions=False).exit_code == 1
+    assert all(output.type.tensor_type.elem_type for output in onnx.load("fault/model.onnx").graph.output)

@@ -129,7 +129,9 @@ class Model:
 
     def _run_once(self, values: Sequence[Value], backend: Backend, runner: Backend) -> dict[str, Array]:
         """In a plan of its own, traced for `backend`. What is random is the same each time."""
-        target = Target(runner, random_bytes=np.random.default_rng(0).bytes)
+        target = replace(
+            self._executors[0].target, backend=runner, random_bytes=np.random.default_rng(0).bytes
+        )
         executor = Executor(partial(self._source.trace, backend), target, self._source.generalise)
         return {name: on_host(value) for name, value in executor.run(list(map(on_host, values))).items()}
 

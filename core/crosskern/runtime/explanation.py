@@ -1,9 +1,7 @@
 """A plan as text: its steps, their layouts and kernels, and where their results lie."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from ..ir.dtypes import Array
 from ..ir.sizes import Bound
 from ..ir.views import View
 from ..reference.backend import Memory
@@ -15,7 +13,7 @@ class Explainer(Observer):
     _parts: dict[Part, str] = field(default_factory=dict, init=False)
     _steps: int = field(default=0, init=False)
 
-    def observe(self, part: Part, memory: Memory, bound: Bound, outputs: Sequence[Array]) -> None:
+    def observe(self, part: Part, memory: Memory, bound: Bound) -> None:
         if part in self._parts:  # a later turn of a loop
             return
         graph = part.lowered

@@ -70,8 +70,15 @@ class Observer(HostBackend):
     wants_passes: bool = False  # it runs them itself, to keep what each one leaves
 
     @abstractmethod
-    def observe(self, part: Part, memory: Memory, bound: Bound, outputs: Sequence[Array]) -> None:
-        """Called after each run of a part. `memory` has its inputs."""
+    def observe(self, part: Part, memory: Memory, bound: Bound) -> None:
+        """Called at each run of a part. `memory` has its inputs."""
+
+    def run(self, part: Part, memory: Memory, bound: Bound) -> list[Array]:
+        """The part's outputs."""
+        inputs = [memory.flat[view.buffer] for view in part.graph.inputs]
+        outputs = part.program(part.lowered)(bound)(inputs, False)
+        self.observe(part, memory, bound)
+        return outputs
 
     def refusal(self, node: Node) -> str | None:
         return self.target.backend.refusal(node)
@@ -80,11 +87,10 @@ class Observer(HostBackend):
         part = Part(graph, self.target)
 
         def run(bound: Bound, inputs: Sequence[Array]) -> list[Array]:
-            outputs, memory = part.program(part.lowered)(bound)(inputs, False), Memory(bound)
+            memory = Memory(bound)
             memory.flat.update(
                 zip((view.buffer for view in graph.inputs), map(np.ravel, inputs), strict=True)
             )
-            self.observe(part, memory, bound, outputs)
-            return outputs
+            return self.run(part, memory, bound)
 
         return lambda bound: lambda inputs, resident: run(bound, inputs)

@@ -9,7 +9,6 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from ..ir.backend import Run, Storage
-from ..ir.dtypes import Array
 from ..ir.errors import InvalidArgument
 from ..ir.graph import Node
 from ..ir.lowering import operations
@@ -41,7 +40,7 @@ class Timing:
 class Profiler(Observer):
     timings: dict[Node, Timing] = field(default_factory=dict, init=False)
 
-    def observe(self, part: Part, memory: Memory, bound: Bound, outputs: Sequence[Array]) -> None:
+    def observe(self, part: Part, memory: Memory, bound: Bound) -> None:
         known = [self.timings[node] for node in part.steps if node in self.timings]
         for timing in known:  # a loop's first turn stands for the others
             timing.calls += 1

@@ -1,7 +1,7 @@
 """Cuts some nodes out of an ONNX model, with the tensors that reach them."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import onnx
 from onnx import helper, numpy_helper
@@ -18,7 +18,8 @@ def excerpt(
     """The nodes with these labels and those between them, and their inputs as `reference` computes them."""
     nodes = list(model.graph.node)
     makers = {name: number for number, node in enumerate(nodes) for name in node.output if name}
-    known = {*makers, *feeds, *(tensor.name for tensor in model.graph.initializer)}
+    weights = *model.graph.initializer, *(sparse.values for sparse in model.graph.sparse_initializer)
+    known = {*makers, *feeds, *(tensor.name for tensor in weights)}
     needs = [[name for name in _mentioned(node) if name in known] for node in nodes]
     before = {number: {makers[n] for n in names if n in makers} for number, names in enumerate(needs)}
     after: dict[int, set[int]] = defaultdict(set)
@@ -36,20 +37,22 @@ def excerpt(
     used = dict.fromkeys(name for number in kept for name in needs[number])
     made = [name for number in kept for name in nodes[number].output if name]
     arriving = [name for name in used if name not in made]
-    arrays = load(_with_outputs(model, arriving), backend="reference").run(feeds) if arriving else {}
-    inputs = {name: a for name, a in arrays.items() if name in feeds or makers.get(name) in varying}
 
     wanted = {output.name for output in model.graph.output}
     wanted.update(name for number in set(range(len(nodes))).difference(kept) for name in needs[number])
+    leaving = [name for name in made if name in wanted]
+    arrays = load(_with_outputs(model, [*arriving, *leaving]), backend="reference").run(feeds)
+    inputs = {name: arrays[name] for name in arriving if name in feeds or makers.get(name) in varying}
+
+    def declared(name: str, shape: Sequence[int | None]) -> onnx.ValueInfoProto:
+        return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(arrays[name].dtype), shape)
+
     graph = helper.make_graph(
         [nodes[number] for number in kept],
         "excerpt",
-        [
-            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
-            for name, array in inputs.items()
-        ],
-        [helper.make_empty_tensor_value_info(name) for name in made if name in wanted],
-        [numpy_helper.from_array(array, name) for name, array in arrays.items() if name not in inputs],
+        [declared(name, array.shape) for name, array in inputs.items()],
+        [declared(name, [None] * arrays[name].ndim) for name in leaving],  # a size may depend on the values
+        [numpy_helper.from_array(arrays[name], name) for name in arriving if name not in inputs],
     )
     return _like(model, graph), inputs
 

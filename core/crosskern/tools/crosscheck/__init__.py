@@ -14,11 +14,11 @@ from numpy.typing import ArrayLike
 from ...api.model import Model, compile
 from ...ir.backend import Backend
 from ...ir.dtypes import Array
-from ...ir.errors import InvalidArgument, blamed_on
+from ...ir.errors import InvalidArgument, Unsupported, blamed_on
 from ...runtime import selection
 from ...runtime.values import Value
 from .comparison import compare_roughly
-from .inspector import Inspector
+from .inspector import CannotGoOn, Inspector
 from .report import Findings, Report
 
 
@@ -30,9 +30,13 @@ def check(
 ) -> Report:
     """Compare a model, or a function of `crosskern.ops`, on each backend with `reference`, step by step.
 
-    `inputs` are by name, or a list in order. By default it checks every backend that is available.
+    `inputs` are by name, or a list in order. By default it checks every backend that can run it.
     The report has `ok` and `json()`, and prints as a table.
     """
+    if not callable(model):
+        raise InvalidArgument(
+            f"check: model is a {type(model).__name__}; expected what `load` returns, or a function"
+        )
     model = model if isinstance(model, Model) else compile(model, backend="reference")
     with blamed_on("check"):
         chosen = _chosen(backends)
@@ -43,7 +47,16 @@ def check(
         values = model._admitted(inputs, None)  # type: ignore[arg-type]
     reference = selection.named("reference")
     expected = model._run_once(values, reference, reference)
-    return Report({backend.name: _examine(model, values, backend, expected) for backend in chosen})
+    found = {}
+    for backend in chosen:
+        try:
+            found[backend.name] = _examine(model, values, backend, expected)
+        except Unsupported as error:
+            found[backend.name] = Findings(refusal=str(error))
+            # One that nobody asked for is passed over, as long as some backend is checked.
+            if backends is not None or sum(bool(f.refusal) for f in found.values()) == len(chosen):
+                raise
+    return Report(found)
 
 
 def _chosen(names: Sequence[str] | None) -> list[Backend]:
@@ -57,13 +70,25 @@ def _chosen(names: Sequence[str] | None) -> list[Backend]:
 
 def _examine(model: Model, values: Sequence[Value], backend: Backend, expected: dict[str, Array]) -> Findings:
     findings = Findings()
+
+    def run(runner: Backend) -> dict[str, Array] | None:
+        try:
+            return model._run_once(values, backend, runner)
+        except InvalidArgument as error:  # not the user's fault, since `reference` took these inputs
+            findings.error = str(error)
+        except CannotGoOn:
+            pass
+        return None
+
     with _progress(backend.name) as on_step:
         inspector = model._observer(Inspector, backend, findings=findings, on_step=on_step)
-        outputs = model._run_once(values, backend, inspector)
-        findings.outputs = {name: compare_roughly(outputs[name], expected[name]) for name in expected}
-        findings.are_finite = all(np.isfinite(output).all() for output in outputs.values())
-        if not findings.agree and not findings.fault:
-            model._run_once(values, backend, replace(inspector, audits_passes=True))
+        if (stepwise := run(inspector)) and (outputs := run(backend)):
+            findings.outputs = {name: compare_roughly(outputs[name], expected[name]) for name in expected}
+            findings.are_finite = all(np.isfinite(output).all() for output in outputs.values())
+            apart = (compare_roughly(outputs[name], stepwise[name]) for name in expected)
+            findings.as_a_whole = next((comparison for comparison in apart if comparison.wrong), None)
+        if not findings.agree and (findings.error or not findings.fault):
+            run(replace(inspector, audits_passes=True))
     return findings
 
 

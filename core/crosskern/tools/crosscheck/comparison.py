@@ -6,6 +6,8 @@ import numpy as np
 
 from ...ir.dtypes import FLOAT16, FLOAT64, Array
 
+_MASKED = -5000  # attention masks start at -10,000, and may cover most of a tensor
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -49,7 +51,8 @@ def rough_tolerance(expected: Array) -> Array:
     if expected.dtype.kind != "f":
         return np.zeros(())
     sizes = np.nan_to_num(abs(expected.astype(FLOAT64)), posinf=0)
-    typical = np.median(sizes[sizes > 0]) if sizes.any() else 0  # a mean would follow a mask's huge values
+    telling = sizes[(sizes > 0) & (expected > _MASKED)]
+    typical = np.median(telling) if telling.size else 0
     return np.asarray((1e-2 if expected.dtype == FLOAT16 else 1e-4) * (sizes + typical))
 
 

@@ -1,21 +1,28 @@
 """Checks each step of a plan against the reference, or each pass."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from itertools import pairwise
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from ...ir.dtypes import FLOAT16, Array
-from ...ir.graph import Graph, Node
-from ...ir.primitives import Conv, Scatter
+from ...ir.expressions import total
+from ...ir.graph import Node
+from ...ir.primitives import Conv
 from ...ir.sizes import Bound
 from ...reference.backend import Memory
 from ...reference.primitives import compute
 from ...runtime.observer import Observer, Part
-from .comparison import Comparison, compare, compare_roughly, rough_tolerance
+from .audit import History, first_change, first_gap
+from .comparison import Comparison, compare
 from .report import Findings, Step
 from .tolerances import tolerance
+
+_TILE = 4  # the most outputs along a side that Winograd's algorithm computes together
+
+
+class CannotGoOn(Exception):
+    """A fault is on record, after which the rest of the plan cannot be followed."""
 
 
 @dataclass(eq=False)
@@ -24,7 +31,15 @@ class Inspector(Observer):
     on_step: Callable[[], None] = field(kw_only=True)
     audits_passes: bool = field(default=False, kw_only=True)  # and not the steps
 
-    def observe(self, part: Part, memory: Memory, bound: Bound, outputs: Sequence[Array]) -> None:
+    def run(self, part: Part, memory: Memory, bound: Bound) -> list[Array]:
+        """The outputs are those of the steps run one by one, or in an audit those of `reference`."""
+        if gap := first_gap(part.history, bound):
+            self.findings.rewrite = gap
+            raise CannotGoOn
+        self.observe(part, memory, bound)
+        return [memory.read(view).flatten() for view in part.graph.outputs]
+
+    def observe(self, part: Part, memory: Memory, bound: Bound) -> None:
         if self.audits_passes:
             self._audit(part.history, memory, bound)
             return
@@ -32,21 +47,20 @@ class Inspector(Observer):
             operands = [memory.read(view) for view in node.operands]
             self._record(node, self._compared(node, operands, actual, bound))
             self._watch(node, operands, actual, bound)
-        for view, output in zip(part.graph.outputs, outputs, strict=True):
-            stepwise = memory.read(view)
-            if (found := compare_roughly(output.reshape(stepwise.shape), stepwise)).wrong:
-                self.findings.as_a_whole = self.findings.as_a_whole or found
 
     def _compared(self, node: Node, operands: Sequence[Array], actual: Array, bound: Bound) -> Comparison:
         expected = compute(node, operands, bound)
         if self.target.fast and isinstance(node.primitive, Conv) and not np.isfinite(operands[0]).all():
-            expected = np.where(np.isfinite(actual), expected, actual)  # Winograd may spread these
+            is_spread = _near_what_is_not_finite(node, operands, bound) & ~np.isfinite(actual)
+            expected = np.where(is_spread, actual, expected)
         return compare(actual, expected, tolerance(node, operands, expected, bound))
 
     def _record(self, node: Node, comparison: Comparison) -> None:
         """Of a loop's turns, the first that is wrong stands for the step, or else the worst."""
         known = self.findings.steps.get(node)
-        if known is None or (not known.comparison.wrong and comparison.share > known.comparison.share):
+        if known and known.comparison.wrong:
+            raise CannotGoOn  # for the loop might now never end
+        if known is None or comparison.share > known.comparison.share:
             kind = type(node.primitive).__name__
             self.findings.steps[node] = Step(node.origins, kind, node.output.dtype.name, comparison)
         self.on_step()
@@ -65,36 +79,24 @@ class Inspector(Observer):
         if is_own.any() and FLOAT16 in (result.dtype, *(step.dtype for step in steps)):
             self.findings.overflow = self.findings.overflow or node.origins
 
-    def _audit(self, history: Sequence[tuple[str, Graph]], memory: Memory, bound: Bound) -> None:
+    def _audit(self, history: History, memory: Memory, bound: Bound) -> None:
         for node in history[0][1].nodes:
             memory.run(node)
             self._watch(node, [memory.read(view) for view in node.operands], memory.read(node.output), bound)
             self.on_step()
-        for (_, before), (name, after) in pairwise(history):
-            for node, found in _changes(before, after, memory, bound):
-                if found.wrong and not self.findings.rewrite:
-                    self.findings.rewrite = name, Step(node.origins, "", node.output.dtype.name, found)
+        self.findings.rewrite = self.findings.rewrite or first_change(history, memory, bound)
 
 
-def _changes(before: Graph, after: Graph, memory: Memory, bound: Bound) -> Iterator[tuple[Node, Comparison]]:
-    """Compares each buffer that a pass writes in a new way. The old values stay, so no error builds up."""
-    old_nodes, old_buffers = set(before.nodes), {node.output.buffer for node in before.nodes}
-    changed = {node.output.buffer for node in after.nodes if node not in old_nodes}
-    for buffer in changed - old_buffers:
-        memory.flat.pop(buffer, None)
-    for node in after.nodes:
-        if node.output.buffer in changed - old_buffers:
-            memory.run(node)
-        elif node not in old_nodes and not _prepares_scatter(node, after):
-            operands, old = [memory.read(view) for view in node.operands], memory.read(node.output)
-            if old.size:
-                new = compute(node, operands, bound)
-                allowed = rough_tolerance(old) + tolerance(node, operands, new, bound, unfused=True)
-                yield node, compare(new, old, allowed)
-
-
-def _prepares_scatter(node: Node, graph: Graph) -> bool:
-    return not node.operands and any(
-        isinstance(other.primitive, Scatter) and other.output.buffer is node.output.buffer
-        for other in graph.nodes
-    )
+def _near_what_is_not_finite(node: Node, operands: Sequence[Array], bound: Bound) -> Array:
+    """The outputs of a convolution to which Winograd's algorithm may spread such a value."""
+    assert isinstance(node.primitive, Conv)
+    image, weights = operands[:2]
+    near = ~np.isfinite(image)
+    for axis in range(2, image.ndim - 1):
+        lines = np.moveaxis(near, axis, 0)
+        for _ in range(_TILE - 1):
+            lines[1:] |= lines[:-1].copy()
+            lines[:-1] |= lines[1:].copy()
+    bare = replace(node, primitive=replace(node.primitive, result=total(node.operands[0].dtype)))
+    marked = np.where(near, np.nan, 0).astype(image.dtype)
+    return np.isnan(compute(bare, [marked, weights, *operands[2:]], bound))

@@ -36,10 +36,12 @@ class Findings:
     not_finite: tuple[str, ...] = ()  # the nodes where a NaN or an infinity first appears
     overflow: tuple[str, ...] = ()  # and the first infinity in float16
     rewrite: tuple[str, Step] | None = None  # the first pass that changes a value
+    error: str = ""  # raised by the backend, and not by `reference`
+    refusal: str = ""  # why it cannot run the model
 
     @property
     def agree(self) -> bool:
-        return not any(comparison.wrong for comparison in self.outputs.values())
+        return bool(self.outputs) and not any(comparison.wrong for comparison in self.outputs.values())
 
     @property
     def fault(self) -> Fault | None:
@@ -59,12 +61,16 @@ class Findings:
             return Fault(
                 "pass", step.nodes, f"the pass {name} changes {_listed(step.nodes)}: {step.comparison}"
             )
+        if self.error:
+            return Fault("plan", (), f"it raises an error that the reference does not: {self.error}")
         return None
 
     @property
     def verdict(self) -> str:
         if self.fault:
             text = self.fault.text
+        elif self.refusal:
+            text = f"not checked, as it cannot run this: {self.refusal}"
         elif self.agree:
             text = f"the outputs and all {len(self.steps):,} steps are right"
         else:
@@ -135,4 +141,4 @@ def _table(findings: Findings) -> str:
     for name, c in rows:
         error = abs(c.actual - c.expected) if c.share else 0
         lines.append(f"{c.wrong:11,} {error:12.2g} {c.tolerance:10.2g}  {name}")
-    return "\n".join(lines)
+    return "\n".join(lines) if rows else ""

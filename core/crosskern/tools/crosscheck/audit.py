@@ -1,0 +1,85 @@
+"""Finds the first pass that changes what a graph means."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import TypeAlias
+
+import numpy as np
+
+from ...ir.graph import Graph, Node, joined_origins
+from ...ir.primitives import Scatter
+from ...ir.sizes import Bound
+from ...ir.views import View
+from ...reference.backend import Memory
+from ...reference.primitives import compute
+from .comparison import Comparison, compare, compare_roughly, rough_tolerance
+from .report import Step
+from .tolerances import tolerance
+
+History: TypeAlias = Sequence[tuple[str, Graph]]  # the graph as built, and after each pass
+
+
+def first_gap(history: History, bound: Bound) -> tuple[str, Step] | None:
+    """The pass that leaves elements unwritten when they are read. By luck they may hold the right values."""
+    if _gap(history[-1][1], history[0][1], bound) is None:
+        return None
+    gaps = ((name, _gap(after, before, bound)) for (_, before), (name, after) in pairwise(history))
+    return next((name, gap) for name, gap in gaps if gap)
+
+
+def _gap(graph: Graph, before: Graph, bound: Bound) -> Step | None:
+    is_written, given = Memory(bound), {view.buffer for view in graph.inputs}
+
+    def unwritten(views: Sequence[View]) -> Iterator[Step]:
+        for view in (view for view in views if view.buffer.data is None and view.buffer not in given):
+            is_written.flat.setdefault(view.buffer, np.zeros(bound(view.buffer.size), bool))
+            if not (flags := is_written.read(view)).all():
+                yield _step(view, before, compare(np.where(flags, 0, np.nan), np.zeros(flags.shape), 0))
+
+    for node in graph.nodes:
+        if gap := next(unwritten(node.operands), None):
+            return gap
+        is_written.write(node.output, np.array(True))
+    return next(unwritten(graph.outputs), None)
+
+
+def first_change(history: History, memory: Memory, bound: Bound) -> tuple[str, Step] | None:
+    """`memory` has every tensor of the graph as built. Those values stay, so no error builds up."""
+    for (_, before), (name, after) in pairwise(history):
+        for step in _changes(before, after, memory, bound):
+            if step.comparison.wrong:
+                return name, step
+    return None
+
+
+def _changes(before: Graph, after: Graph, memory: Memory, bound: Bound) -> Iterator[Step]:
+    """Compares each buffer that a pass writes in a new way, and each output that it takes from elsewhere."""
+    old_nodes, old_buffers = set(before.nodes), {node.output.buffer for node in before.nodes}
+    added = {node.output.buffer for node in after.nodes} - old_buffers
+    for buffer in added:
+        memory.flat.pop(buffer, None)
+    for node in after.nodes:
+        if node.output.buffer in added:
+            memory.run(node)
+        elif node not in old_nodes and not _prepares_scatter(node, after):
+            operands, old = [memory.read(view) for view in node.operands], memory.read(node.output)
+            if old.size:
+                new = compute(node, operands, bound)
+                allowed = rough_tolerance(old) + tolerance(node, operands, new, bound, unfused=True)
+                yield Step(node.origins, "", node.output.dtype.name, compare(new, old, allowed))
+    for was, now in zip(before.outputs, after.outputs, strict=True):
+        if now is not was:
+            yield _step(was, before, compare_roughly(memory.read(now), memory.read(was)))
+
+
+def _prepares_scatter(node: Node, graph: Graph) -> bool:
+    return not node.operands and any(
+        isinstance(other.primitive, Scatter) and other.output.buffer is node.output.buffer
+        for other in graph.nodes
+    )
+
+
+def _step(view: View, graph: Graph, comparison: Comparison) -> Step:
+    """In the name of the nodes that write the view."""
+    origins = joined_origins(node for node in graph.nodes if node.output.buffer is view.buffer)
+    return Step(origins, "", view.dtype.name, comparison)

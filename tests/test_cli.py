@@ -1,8 +1,10 @@
 """The command line."""
 
 import json
+import os
 import subprocess
 import sys
+from contextlib import suppress
 
 import numpy as np
 import onnx
@@ -104,3 +106,26 @@ def test_bad_input_exits_with_status_2(arguments, mention):
 def test_the_module_is_the_command():
     printed = subprocess.check_output([sys.executable, "-m", "crosskern", "run", "dense.onnx", "--json"])
     assert json.loads(printed)["outputs"]["y"]["shape"] == [1, 4]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
+@pytest.mark.parametrize(
+    ("command", "doing"),
+    [("run", "compiling"), ("explain", "compiling"), ("profile", "timing"), ("check", "checking cpu")],
+)
+def test_progress_shows_on_a_terminal_and_leaves_stdout_clean(command, doing):
+    screen, terminal = os.openpty()
+    line = [sys.executable, "-m", "crosskern", command, "dense.onnx", "--backend", "cpu", "--json"]
+    environment, shown = os.environ | {"TERM": "xterm"}, b""
+    with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=terminal, env=environment) as process:
+        os.close(terminal)
+        with suppress(OSError), open(screen, "rb", buffering=0) as file:  # Linux ends it with an error
+            while piece := file.read(4096):
+                shown += piece
+        assert json.load(process.stdout)
+    assert b"loading" in shown and doing.encode() in shown
+
+
+def test_progress_stays_out_of_a_log(monkeypatch):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    assert crosskern("run dense.onnx").stderr == ""

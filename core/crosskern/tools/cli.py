@@ -1,7 +1,9 @@
 """The command line."""
 
 import dataclasses
+import io
 import json
+import sys
 import time
 import zipfile
 from collections.abc import Iterator
@@ -11,9 +13,6 @@ from typing import Annotated, Any
 
 import numpy as np
 import typer
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from ..api.model import Model
 from ..frontends import load
@@ -23,6 +22,7 @@ from ..runtime.selection import backends
 from . import crosscheck
 from .feeds import gather_feeds
 from .samples import samples
+from .terminal import print_table, progress
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, help="Run ONNX models on any GPU or CPU.")
 
@@ -47,13 +47,10 @@ def _reporting_errors() -> Iterator[None]:
         raise typer.Exit(2) from None
 
 
-def _print_table(columns: list[str], rows: list[list[Any]]) -> None:
-    table = Table(box=None)
-    for column in columns:
-        table.add_column(column, overflow="fold")
-    for row in rows:
-        table.add_row(*(Text(str(cell)) for cell in row))  # as Text, a name is never read as markup
-    Console().print(table)
+@app.callback()
+def _escape_what_stdout_cannot_encode() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 @app.command()
@@ -67,7 +64,7 @@ def devices(as_json: AsJson = False) -> None:
         info.reason or ("software: slow, so `auto` passes it over" if info.software else "") for info in found
     ]
     rows = [[info.name, info.device or "unavailable", note] for info, note in zip(found, notes, strict=True)]
-    _print_table(["backend", "device", ""], rows)
+    print_table(["backend", "device", ""], rows)
 
 
 @app.command()
@@ -86,8 +83,9 @@ def run(
         if output and output.suffix.lower() != ".npz":
             raise InvalidArgument(f"run: --output is {str(output)!r}; expected a name that ends in .npz")
         start = time.perf_counter()
-        loaded = load(model, backend=backend, threads=threads)
-        results = loaded.run(_feeds("run", loaded, inputs, dim, seed))
+        loaded = _load(model, backend, threads)
+        with progress("compiling and running"):
+            results = loaded.run(_feeds("run", loaded, inputs, dim, seed))
         seconds = time.perf_counter() - start
         if output:
             with _writing("run", output):
@@ -100,7 +98,7 @@ def run(
         return
     shown = [[f"{v:.6g}" if isinstance(v, float) else v for v in s.values()] for s in summaries.values()]
     columns = ["output", "shape", "type", "min", "max", "mean", "not finite"]
-    _print_table(columns, [[name, *cells] for name, cells in zip(summaries, shown, strict=True)])
+    print_table(columns, [[name, *cells] for name, cells in zip(summaries, shown, strict=True)])
     typer.echo(f"Loaded, compiled and ran on {loaded.backend} in {seconds:.2f} s.")
 
 
@@ -131,7 +129,7 @@ def check(
             ok = all(report.ok for report in reports.values())
             text = json.dumps({"ok": ok, "networks": as_data}, indent=2) if as_json else "\n".join(lines)
         else:
-            loaded = load(model, backend="reference")
+            loaded = _load(model, "reference")
             feeds = _feeds("check", loaded, inputs, dim, seed)
             report = crosscheck.check(loaded, feeds, backends=backend)
             ok, text = report.ok, report.json() if as_json else str(report)
@@ -152,8 +150,9 @@ def explain(
 ) -> None:
     """Show the steps after fusion, with their kernels, layouts and memory."""
     with _reporting_errors():
-        loaded = load(model, backend=backend)
-        text = loaded.explain(_feeds("explain", loaded, inputs, dim, seed))
+        loaded = _load(model, backend)
+        with progress("compiling"):
+            text = loaded.explain(_feeds("explain", loaded, inputs, dim, seed))
     typer.echo(json.dumps({"backend": loaded.backend, "text": text}, indent=2) if as_json else text)
 
 
@@ -170,11 +169,17 @@ def profile(
 ) -> None:
     """Time each step."""
     with _reporting_errors():
-        loaded = load(model, backend=backend, threads=threads)
-        found = loaded.profile(_feeds("profile", loaded, inputs, dim, seed))
+        loaded = _load(model, backend, threads)
+        with progress("compiling and timing"):
+            found = loaded.profile(_feeds("profile", loaded, inputs, dim, seed))
         typer.echo(found.json() if as_json else str(found))
         if trace:
             found.save_trace(trace)
+
+
+def _load(path: Path, backend: str | None, threads: int | None = None) -> Model:
+    with progress("loading"):
+        return load(path, backend=backend, threads=threads)
 
 
 def _feeds(

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +15,7 @@ from ...ir.dtypes import Array
 from ...ir.errors import InvalidArgument, Unsupported, blamed_on
 from ...runtime import selection
 from ...runtime.values import Value
+from ..terminal import progress
 from .comparison import compare_roughly
 from .inspector import CannotGoOn, Inspector
 from .report import Findings, Report
@@ -46,7 +45,8 @@ def check(
             inputs = dict(zip(model.inputs, inputs, strict=True))
         values = model._admitted(inputs, None)  # type: ignore[arg-type]
     reference = selection.named("reference")
-    expected = model._run_once(values, reference, reference)
+    with progress("running the reference"):
+        expected = model._run_once(values, reference, reference)
     found = {}
     for backend in chosen:
         try:
@@ -80,7 +80,7 @@ def _examine(model: Model, values: Sequence[Value], backend: Backend, expected: 
             pass
         return None
 
-    with _progress(backend.name) as on_step:
+    with progress(f"checking {backend.name}", "steps") as on_step:
         inspector = model._observer(Inspector, backend, findings=findings, on_step=on_step)
         if (stepwise := run(inspector)) and (outputs := run(backend)):
             findings.outputs = {name: compare_roughly(outputs[name], expected[name]) for name in expected}
@@ -90,14 +90,3 @@ def _examine(model: Model, values: Sequence[Value], backend: Backend, expected: 
         if not findings.agree and (findings.error or not findings.fault):
             run(replace(inspector, audits_passes=True))
     return findings
-
-
-@contextmanager
-def _progress(name: str) -> Iterator[Callable[[], None]]:
-    from rich.console import Console  # slow to import
-    from rich.progress import Progress, SpinnerColumn, TimeElapsedColumn
-
-    console = Console(stderr=True)
-    columns = SpinnerColumn(), "checking {task.description}: {task.completed} steps", TimeElapsedColumn()
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
-        yield partial(progress.advance, progress.add_task(name))

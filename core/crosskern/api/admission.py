@@ -23,9 +23,10 @@ def admitted(
             raise InvalidArgument(f"the input {name!r} has shape {value.shape}; expected {spec.shape}")
         for dimension, size in pairs:
             if isinstance(dimension, str) and sizes.setdefault(dimension, (size, name))[0] != size:
+                agreed, other = sizes[dimension]
                 raise InvalidArgument(
                     f"the input {name!r} has shape {value.shape}; expected {spec.shape}, "
-                    "where {} is {} as in {!r}".format(dimension, *sizes[dimension])
+                    f"where {dimension} is {agreed} as in {other!r}"
                 )
     return [_converted(n, value, dtypes[n]) for n, value in zip(specs, values, strict=True)]
 

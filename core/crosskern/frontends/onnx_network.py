@@ -33,7 +33,7 @@ class Network:
         willing = [backend for backend in candidates if not reasons and not refusals(nodes, backend)]
         if not willing:
             reasons += refusals(nodes, candidates[-1])
-            raise Unsupported("\n  ".join([f"{candidates[-1].name} cannot run this model:", *reasons]))
+            raise Unsupported(f"{candidates[-1].name} cannot run this model:", *reasons)
         return willing
 
     def _rehearse(self, stand_in: int, backend: Backend) -> tuple[list[Node], list[str]]:

@@ -158,7 +158,8 @@ def _needs(node: onnx.NodeProto) -> list[str]:
 
 
 def label_of(node: onnx.NodeProto, number: int) -> str:
-    return f"{node.op_type} node {node.name!r}" if node.name else f"{node.op_type} node #{number}"
+    """With the name as it is, for JSON. Whatever prints a label makes it `printable`."""
+    return f"{node.op_type} node '{node.name}'" if node.name else f"{node.op_type} node #{number}"
 
 
 def _outer_names(node: onnx.NodeProto) -> list[str]:

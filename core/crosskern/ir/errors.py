@@ -1,15 +1,27 @@
 """The errors that crosskern raises."""
 
 
+def printable(text: str) -> str:
+    """One line for people, in which no name from a model can steer a terminal."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+
+
 class Error(Exception):
     """The base of every crosskern error."""
 
 
-class InvalidArgument(Error, ValueError):
+class _Quoting(Error):
+    """Its message may quote a model. Each argument is a line."""
+
+    def __str__(self) -> str:
+        return "\n  ".join(printable(str(line)) for line in self.args)
+
+
+class InvalidArgument(_Quoting, ValueError):
     """An attribute, shape, type, value or file is wrong."""
 
 
-class Unsupported(Error, NotImplementedError):
+class Unsupported(_Quoting, NotImplementedError):
     """The request is valid, but crosskern or the chosen backend cannot carry it out."""
 
 
@@ -35,5 +47,6 @@ class blamed_on:  # a class costs a tenth of what `contextmanager` does, on ever
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if isinstance(error, Error) and not str(error).startswith(self._prefix):
-            error.args = (self._prefix + str(error),)
+        if isinstance(error, Error) and not str(error).startswith(prefix := printable(self._prefix)):
+            first, *others = error.args or [""]
+            error.args = f"{prefix}{first}", *others

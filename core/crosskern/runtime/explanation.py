@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from ..ir.errors import printable
 from ..ir.sizes import Bound
 from ..ir.views import View
 from ..reference.backend import Memory
@@ -37,7 +38,7 @@ class Explainer(Observer):
         slots = list(map(bound, graph.slot_bytes))
         weights = sum(bound(buffer.nbytes) for buffer in graph.constants)
         lines.append(f"memory: {weights:,} bytes of constants, and {sum(slots):,} in slots of {slots}")
-        self._parts[part] = "\n".join(lines)
+        self._parts[part] = "\n".join(map(printable, lines))
 
     @property
     def text(self) -> str:

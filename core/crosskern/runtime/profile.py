@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from ..ir.backend import Run, Storage
-from ..ir.errors import InvalidArgument
+from ..ir.errors import InvalidArgument, printable
 from ..ir.graph import Node
 from ..ir.lowering import operations
 from ..ir.primitives import Attention, Conv, Gather, Matmul
@@ -95,7 +95,7 @@ class Profile:
         lines = [f"{'step':>5} {'calls':>6} {'µs each':>10} {'share':>6} {'GB/s':>8} {'GFLOP/s':>9}"]
         lines += [
             f"{number:5} {t.calls:6} {t.seconds * 1e6:10.1f} {t.seconds * t.calls / total:6.1%} "
-            f"{t.rate(t.bytes):8.1f} {t.rate(t.operations):9.1f}  {', '.join(t.nodes)}"
+            f"{t.rate(t.bytes):8.1f} {t.rate(t.operations):9.1f}  {printable(', '.join(t.nodes))}"
             for number, t in enumerate(self._timings, 1)
         ]
         return "\n".join([*lines, f"{total * 1e3:.3f} ms in all on {self._backend}"])

@@ -85,7 +85,7 @@ class Segment:
     def __init__(self, graph: Graph, names: Iterable[Any], target: Target, scope: Scope) -> None:
         backend = target.backend
         if reasons := refusals(graph.nodes, backend):
-            raise Unsupported("\n".join(reasons))
+            raise Unsupported(*reasons)
         program: Program = _nothing
         if graph.nodes:
             graph = passes.prepare(graph, backend, fast=target.fast) if backend.wants_passes else graph

@@ -5,6 +5,7 @@ import math
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from ...ir.errors import printable
 from .comparison import Comparison
 
 _SHOWN_STEPS = 5
@@ -121,7 +122,7 @@ class Report:
 
 
 def _listed(nodes: tuple[str, ...]) -> str:
-    return ", ".join(nodes)
+    return printable(", ".join(nodes))
 
 
 def _finite(value: Any) -> Any:

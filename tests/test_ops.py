@@ -145,6 +145,8 @@ def test_importing_and_inferring_load_no_heavy_package():
     program = """
 import sys, crosskern as ck
 ck.infer(ck.ops.relu, ck.Spec((2,), "float32"))
-print([name for name in ("numba", "wgpu", "onnx") if name in sys.modules])
+heavy = "numba", "wgpu", "onnx", "rich", "crosskern.tools", "crosskern.runtime.observer"
+print([name for name in heavy if name in sys.modules])
+assert "check" in dir(ck) and callable(ck.check) and not hasattr(ck, "cheque")
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "[]"

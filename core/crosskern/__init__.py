@@ -3,6 +3,8 @@
 Only the names here, the modules `ops`, `webnn` and `onnx_backend`, and the command line are public.
 """
 
+import typing
+
 from . import ops
 from .api.inference import describe, infer
 from .api.model import Model, compile
@@ -11,7 +13,21 @@ from .frontends import load
 from .ir.errors import BackendUnavailable, DeviceError, Error, InvalidArgument, Unsupported
 from .ir.spec import Spec
 from .runtime.selection import backends, use
-from .tools.crosscheck import check
+
+if typing.TYPE_CHECKING:
+    from .tools.crosscheck import check
+else:  # few programs use it, so it is loaded on first use
+
+    def __getattr__(name):
+        if name != "check":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from .tools.crosscheck import check
+
+        return check
+
+    def __dir__():
+        return [*globals(), "check"]
+
 
 __all__ = [
     "BackendUnavailable",

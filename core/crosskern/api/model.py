@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,16 +17,17 @@ from ..ir.spec import Spec
 from ..ir.views import View
 from ..runtime import selection
 from ..runtime.executor import Executor
-from ..runtime.explanation import Explainer
-from ..runtime.observer import Observer
-from ..runtime.profile import Profile, Profiler
 from ..runtime.stages import Target
 from ..runtime.values import Value, on_host
 from .function import Function
 from .tensor import runnable, wrap
 
+if TYPE_CHECKING:  # few programs look inside a model, so these are loaded on first use
+    from ..runtime.observer import Observer
+    from ..runtime.profile import Profile
+
 Math = Literal["fast", "strict"]
-Watcher = TypeVar("Watcher", bound=Observer)
+Watcher = TypeVar("Watcher", bound="Observer")
 MOST_THREADS = 1024
 
 
@@ -108,10 +109,14 @@ class Model:
 
     def explain(self, feeds: Mapping[str, ArrayLike]) -> str:
         """For people: the steps after fusion, with their nodes, kernels, layouts and memory."""
+        from ..runtime.explanation import Explainer
+
         return self._observed("explain", Explainer, feeds).text
 
     def profile(self, feeds: Mapping[str, ArrayLike]) -> Profile:
         """Time each step. The result prints as a table, and has `json()` and `save_trace(path)`."""
+        from ..runtime.profile import Profile, Profiler
+
         timings = self._observed("profile", Profiler, feeds).timings
         return Profile(self.backend, list(timings.values()))
 

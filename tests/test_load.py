@@ -299,10 +299,10 @@ def test_a_tensor_is_no_value_for_a_plain_attribute():
 
 
 def test_running_out_of_memory_at_load_is_a_device_error(monkeypatch):
-    def exhausted(nodes):
+    def exhausted(size, dtype):
         raise MemoryError
 
-    monkeypatch.setattr("crosskern.definitions.builder.fold", exhausted)
+    monkeypatch.setattr("crosskern.reference.folding.aligned_empty", exhausted)
     with pytest.raises(ck.DeviceError, match=r"^load: the host is out of memory"):
         ck.load(model([node("Neg", "w", "y")], {}, constants={"w": WEIGHTS}))
 

@@ -18,7 +18,7 @@ from ..ir.primitives import Iota, Map, Primitive
 from ..ir.sizes import Scope, Shape, Size, Symbolic, agree, derived, is_fixed, larger, product, same
 from ..ir.spec import Spec
 from ..ir.views import Buffer, View
-from ..reference.backend import fold
+from ..reference.folding import Folder
 from .static import Statics, as_constant, decoding, encoded, is_small, numbers
 
 if TYPE_CHECKING:
@@ -58,6 +58,7 @@ class Builder:
         self.notes: dict[str, object] = {}
         self.origin = "output"
         self.statics = Statics()
+        self.folder = Folder()
         self.holders: list[Callable[[], Iterable[View]]] = []  # each gives tensors that may yet be used
 
     @contextmanager
@@ -96,9 +97,7 @@ def emit(primitive: Primitive, operands: Sequence[View], output: View) -> View:
     builder = current()
     node = Node(primitive, tuple(operands), output, (builder.origin,))
     require_fits(output)
-    if node.is_constant:
-        fold([node])
-    else:
+    if not builder.folder.fold([node]):
         builder.add(node)
     return output
 

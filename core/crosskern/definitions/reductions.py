@@ -5,17 +5,18 @@ from typing import Literal
 
 import numpy as np
 
-from ..ir.dtypes import FLOAT32, INT64, UINT64, lowest, working
+from ..ir.dtypes import FLOAT32, INT32, INT64, UINT64, lowest, working
 from ..ir.errors import InvalidArgument
 from ..ir.expressions import Expr, constant, operand, select, total
 from ..ir.primitives import Fold, Reduce
-from ..ir.sizes import product
+from ..ir.sizes import Size, product
 from ..ir.views import View
-from .builder import emit, note, reshaped
+from .builder import elementwise, emit, note, reshaped
 from .conversions import integers_as_reals
 from .operator import operator
 from .parameters import Anything, Floats, Numbers, Sizes, axes_of, axis_of
 from .positions import index_type, positions_along
+from .slicing import concat
 
 
 def fold_together(
@@ -193,13 +194,11 @@ def _reduce_log_sum_exp_1(
     )
 
 
-def _position_of_top(data: View, axis: int, element: Expr, keepdims: bool, takes_last: bool) -> View:
-    """Where `element` is largest along the axis."""
-    axis = axis_of(axis, data.rank)
-    note(axis=axis)
-    if data.shape[axis] == 0:
-        raise InvalidArgument(f"data has shape {data.shape}; expected at least one element along axis {axis}")
-    positions = positions_along(axis, data.shape, index_type(data.shape[axis]))
+_LONG_AXIS, _BLOCK = 2**20, 2**12
+
+
+def _winner(data: View, positions: View, axis: int, element: Expr, takes_last: bool) -> View:
+    """The lowest or the highest of the `positions` at which `element` is largest along the axis, in int64."""
     position, best = operand(1, positions.dtype), total(positions.dtype, 1)
     if not takes_last:
         position, best = -position, -best
@@ -207,7 +206,43 @@ def _position_of_top(data: View, axis: int, element: Expr, keepdims: bool, takes
     if data.dtype.kind == "f":
         wins |= element.is_nan()
     folds = Fold("max", element), Fold("max", select(wins, position, lowest(positions.dtype)))
-    return fold_together([data, positions], [axis], folds, best.cast(INT64), keepdims=keepdims)
+    return fold_together([data, positions], [axis], folds, best.cast(INT64), keepdims=False)
+
+
+def _finalists(data: View, axis: int, element: Expr, takes_last: bool) -> tuple[View, View]:
+    """The largest `element` of each block along the axis, and its position."""
+    length = data.shape[axis]
+    count, dtype = (length - 1) // _BLOCK, index_type(length)  # so that the last block is never empty
+
+    def among(start: Size, blocks: Size, width: Size) -> tuple[View, View]:
+        part = data.narrow(axis, start, blocks * width).split(axis, [blocks, width])
+        top = fold_together([part], [axis + 1], [Fold("max", element)], total(data.dtype), keepdims=False)
+        places = positions_along(axis + 1, part.shape, INT32)
+        return top, elementwise(
+            lambda block, place: block.cast(dtype) * _BLOCK + place.cast(dtype) + constant(start, dtype),
+            positions_along(axis, top.shape),
+            _winner(part, places, axis + 1, element, takes_last),
+        )
+
+    tops, positions = zip(
+        among(0, count, _BLOCK), among(count * _BLOCK, 1, length - count * _BLOCK), strict=True
+    )
+    return concat(*tops, axis=axis), concat(*positions, axis=axis)
+
+
+def _position_of_top(data: View, axis: int, element: Expr, keepdims: bool, takes_last: bool) -> View:
+    """Where `element` is largest along the axis."""
+    axis = axis_of(axis, data.rank)
+    if data.shape[axis] == 0:
+        raise InvalidArgument(f"data has shape {data.shape}; expected at least one element along axis {axis}")
+    if data.shape[axis] > _LONG_AXIS:  # a table of all its positions could be many times the size of the data
+        data, positions = _finalists(data, axis, element, takes_last)
+        element = operand(0, data.dtype)
+    else:
+        positions = positions_along(axis, data.shape, index_type(data.shape[axis]))
+    note(axis=axis)
+    found = _winner(data, positions, axis, element, takes_last)
+    return found.insert(axis) if keepdims else found
 
 
 @operator("ArgMax")

@@ -80,6 +80,7 @@ class Statics:
         return all(
             (view.buffer.data is not None or is_small(view.buffer))
             and is_fixed(*view.shape)
+            and view.size <= _MOST_ELEMENTS**2  # a broadcast can make a small buffer long
             and not (view.dtype.kind == "f" and view.buffer in self._computed)
             for view in views
         )

@@ -14,6 +14,8 @@ from ..ir.errors import InvalidArgument, Unsupported
 from ..ir.spec import Spec
 from ..runtime.values import as_array
 
+_SPARSE_FLOOR, _SPARSEST = 2**20, 1024  # a sparse tensor is made dense at load
+
 
 def snake(name: str) -> str:
     return re.sub("(?<=[a-z0-9])(?=[A-Z])", "_", name).lower()
@@ -51,6 +53,11 @@ def array_of(tensor: onnx.TensorProto | onnx.SparseTensorProto) -> Array:
 
 def _densified(tensor: onnx.SparseTensorProto) -> Array:
     values, indices, shape = array_of(tensor.values), array_of(tensor.indices), list(tensor.dims)
+    if math.prod(shape) > _SPARSE_FLOOR + _SPARSEST * values.size:
+        raise Unsupported(
+            f"it is sparse, with shape {shape} for {values.size} values; "
+            f"the limit is {_SPARSE_FLOOR:,} elements, and {_SPARSEST:,} more for each value"
+        )
     try:
         dense = np.zeros(shape, values.dtype)
         (dense if indices.ndim == 2 else dense.reshape(-1))[tuple(np.atleast_2d(indices.T))] = values

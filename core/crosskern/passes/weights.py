@@ -8,7 +8,7 @@ import numpy as np
 from ..ir.dtypes import Array
 from ..ir.graph import Graph, needed_for, writers
 from ..ir.primitives import Map
-from ..reference.backend import fold
+from ..reference.folding import Folder
 
 _LEAST_SHARED = 4096  # elements
 _SAMPLES = 64
@@ -18,11 +18,12 @@ _in_use: WeakValueDictionary[object, Array] = WeakValueDictionary()
 
 def prepack(graph: Graph) -> Graph:
     """Run now the copies that a backend has asked for of its constant operands."""
-    outputs = {view.buffer for view in graph.outputs}
+    outputs, folder = {view.buffer for view in graph.outputs}, Folder()
     for buffer, nodes in writers(graph.nodes).items():
-        if buffer not in outputs and all(isinstance(n.primitive, Map) and n.is_constant for n in nodes):
-            fold(nodes)
-            buffer.data = _shared(buffer.data)
+        if buffer not in outputs and all(isinstance(n.primitive, Map) for n in nodes) and folder.fold(nodes):
+            packed, buffer.data = buffer.data, _shared(buffer.data)
+            if buffer.data is not packed:  # as when many steps use one weight
+                folder.refund(buffer)
     graph = replace(
         graph, nodes=needed_for(graph.outputs, (n for n in graph.nodes if n.output.buffer.data is None))
     )

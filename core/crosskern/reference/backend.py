@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ..ir.backend import Backend, HostBackend, Program
-from ..ir.dtypes import Array, aligned_empty
+from ..ir.dtypes import Array
 from ..ir.graph import Graph, Node
 from ..ir.sizes import Size
 from ..ir.views import Buffer, View
@@ -30,15 +30,6 @@ class Memory:
 
     def run(self, node: Node) -> None:
         self.write(node.output, compute(node, [self.read(view) for view in node.operands], self._value))
-
-
-def fold(writers: Sequence[Node]) -> None:
-    """Make a constant of the buffer that these nodes write, from constants."""
-    memory, buffer = Memory(), writers[0].output.buffer
-    memory.flat[buffer] = aligned_empty(int(buffer.size), buffer.dtype)
-    for node in writers:
-        memory.run(node)
-    buffer.data = memory.flat[buffer]
 
 
 class Reference(HostBackend):

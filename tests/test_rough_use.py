@@ -96,6 +96,35 @@ def test_a_model_works_in_a_child_forked_while_it_is_traced(python):
 
 
 @posix
+@pytest.mark.parametrize("stage", ["import", "devices"])
+def test_a_child_forked_while_a_backend_is_looked_for_does_not_hang(python, stage):
+    script = """
+        import importlib.metadata, pytest
+        load, looking, parent = importlib.metadata.EntryPoint.load, threading.Event(), os.getpid()
+        def stall(stage):
+            if stage == sys.argv[1] and os.getpid() == parent:
+                looking.set()
+                threading.Event().wait()
+        def slowly(entry):
+            stall("import")
+            devices = load(entry)
+            return lambda: stall("devices") or devices()
+        importlib.metadata.EntryPoint.load = slowly
+        threading.Thread(target=lambda: ck.ops.neg(x, backend="cpu"), daemon=True).start()
+        looking.wait()
+        def check():
+            assert (ck.ops.neg(x, backend="reference") == -1).all()
+            if sys.argv[1] == "devices":
+                assert (ck.ops.neg(x, backend="cpu") == -1).all()
+            else:
+                with pytest.raises(ck.BackendUnavailable, match="forked while.*'spawn'"):
+                    ck.ops.neg(x, backend="cpu")
+        in_a_child(check)
+    """
+    python(script, stage)
+
+
+@posix
 def test_cpu_works_in_a_child_forked_during_a_compilation(python):
     python("""
         from crosskern_cpu import jit, threads
@@ -175,7 +204,26 @@ def test_ctrl_c_ends_a_long_run_and_leaves_the_model_usable(python, threads):
     python(script, threads)
 
 
+def test_a_run_is_interruptible_unless_the_last_shows_that_it_will_be_short(monkeypatch):
+    calls, inner = [], program._interruptibly
+    monkeypatch.setattr(program, "_interruptibly", lambda *given: calls.append(1) or inner(*given))
+    model = ck.compile(lambda x: -x, backend="cpu")
+
+    def is_interruptible(size, seconds):
+        monkeypatch.setattr(program, "perf_counter", iter([0, seconds]).__next__)
+        calls.clear()
+        assert (model(np.ones(size, "int8")) == -1).all()
+        return bool(calls)
+
+    assert not is_interruptible(5000, 0) and not is_interruptible(6000, 0)  # which frees the size
+    assert is_interruptible(2**22, 0.02)  # nothing is known yet
+    assert not is_interruptible(2**22, 0.02)
+    assert is_interruptible(2**25, 8)
+    assert is_interruptible(2**22, 0.02)  # the machine has turned slow
+
+
 def test_a_long_run_can_be_repeated_and_reports_its_fault(monkeypatch):
+    monkeypatch.setattr(program, "_LEAST_TIMED", 1)
     monkeypatch.setattr(program, "_LEAST_INTERRUPTIBLE", 0)
     model, x = ck.compile(lambda x, at: ck.ops.gather(x, at), backend="cpu"), values(5)
     for at in 1, 3:
@@ -187,7 +235,7 @@ def test_a_long_run_can_be_repeated_and_reports_its_fault(monkeypatch):
 def test_a_long_run_works_during_the_exit(python):
     python("""
         from crosskern_cpu import program
-        program._LEAST_INTERRUPTIBLE = 0
+        program._LEAST_TIMED, program._LEAST_INTERRUPTIBLE = 1, 0
         model = ck.compile(lambda x: x @ x, backend="cpu", threads=1)
         model(x)
         atexit.register(lambda: np.testing.assert_array_equal(model(x), 200))

@@ -55,10 +55,15 @@ def _codegen() -> Any:
         return _Codegen("crosskern")
 
 
+def _machine() -> Any:
+    with global_compiler_lock:  # LLVM has a lock of its own, which a fork must not find held either
+        return _codegen().magic_tuple()
+
+
 @cache
 def host() -> Host:
     """This CPU, or the one that NUMBA_CPU_NAME and NUMBA_CPU_FEATURES describe."""
-    triple, name, listed = _codegen().magic_tuple()
+    triple, name, listed = _machine()
     features = {feature[1:] for feature in listed.split(",") if feature.startswith("+")}
     if triple.startswith(("aarch64", "arm64")):
         return Host(f"{name} (NEON)", 16, 32, True)
@@ -73,7 +78,7 @@ def host() -> Host:
 def _fingerprint() -> bytes:
     """Stands for everything but a kernel's identity that its machine code depends on."""
     versions = sys.implementation.cache_tag, numba.__version__, llvmlite.__version__
-    digest = hashlib.sha256(repr((versions, _codegen().magic_tuple())).encode())
+    digest = hashlib.sha256(repr((versions, _machine())).encode())
     for folder in _SOURCES:
         for source in sorted(folder.rglob("*.py")):
             digest.update(source.read_bytes())

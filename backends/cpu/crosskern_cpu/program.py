@@ -1,10 +1,12 @@
 """A compiled graph: the table that threads.py runs, and the memory that a run of it needs."""
 
+import math
 import struct
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
+from time import perf_counter
 
 import numpy as np
 
@@ -30,7 +32,8 @@ from .threads import (
 
 _LEAST_CHUNK = 100_000  # operations: less is not worth handing to another core
 _LEAST_SHARED = 1_000_000  # operations in a plan: less is done before a helper would have woken
-_LEAST_INTERRUPTIBLE = 2**35  # operations in a plan: enough to dwarf the start of a thread
+_LEAST_TIMED = 2**24  # operations in a plan: the slowest kernel does fewer in under half a second
+_LEAST_INTERRUPTIBLE = 0.1  # seconds: enough to dwarf the start of a thread
 _CHUNKS_PER_THREAD = 16
 _CACHE = 2 << 20  # bytes of tensors that a part of a batch should stay within
 _WEIGHTS_PER_WRITE = 4  # weights are prefetched, so a byte of them costs less than a byte written
@@ -67,6 +70,7 @@ class Program:
         self._written = Table([node.output.size * node.output.dtype.itemsize for node in graph.nodes])
         self._weights = sum(present(buffer.nbytes) for buffer in graph.constants)
         self._pack_call = struct.Struct(f"{3 + self._arrays}P").pack
+        self._pace = math.inf  # seconds an operation, in the last run that was timed
 
     def _lay_out(self, steps: Sequence[Step]) -> Table:
         graph, places = self._graph, self._graph.places
@@ -108,7 +112,7 @@ class Program:
         makers = [
             partial(aligned_empty if size >= _LEAST_ALIGNED else np.empty, size, t) for size, t in sizes
         ]
-        work = self._work.at(bound).sum()
+        work = float(self._work.at(bound).sum())
         helpers = self._threads - 1 if work >= _LEAST_SHARED else 0
         parts = self._parts(bound)
         if parts > 1 and self._graph.batch is not None:
@@ -142,15 +146,21 @@ class Program:
                 raise self._graph.nodes[fault].fault()
             return outputs
 
-        return partial(_interruptibly, run, table, canceller()) if work >= _LEAST_INTERRUPTIBLE else run
+        return partial(self._timed, run, table, work) if work >= _LEAST_TIMED else run
+
+    def _timed(
+        self, run: Run, table: Array, work: float, inputs: Sequence[Array], resident: bool
+    ) -> list[Array]:
+        """An operation's time varies a thousandfold with kernel and machine, so the last run foretells it."""
+        start = perf_counter()
+        is_long = work * self._pace >= _LEAST_INTERRUPTIBLE
+        outputs = _interruptibly(run, table, inputs, resident) if is_long else run(inputs, resident)
+        self._pace = (perf_counter() - start) / work
+        return outputs
 
 
 def _interruptibly(
-    run: Callable[..., list[Array]],
-    table: Array,
-    cancel: Callable[[int], None],
-    inputs: Sequence[Array],
-    resident: bool,
+    run: Callable[..., list[Array]], table: Array, inputs: Sequence[Array], resident: bool
 ) -> list[Array]:
     """Python handles Ctrl-C on the main thread and outside native code, so that thread only waits.
 
@@ -158,7 +168,7 @@ def _interruptibly(
     """
     if threading.current_thread() is not threading.main_thread():
         return run(inputs, resident)
-    own, executor = table.copy(), ThreadPoolExecutor(1, "crosskern")
+    cancel, own, executor = canceller(), table.copy(), ThreadPoolExecutor(1, "crosskern")
     try:
         try:
             future = executor.submit(run, tuple(inputs), resident, own, own.ctypes.data)

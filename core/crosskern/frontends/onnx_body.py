@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import TypeAlias
 
 from ..definitions.builder import current, holding
@@ -68,7 +67,6 @@ class Body:
     constants: dict[str, Array] = field(default_factory=dict)
     calls: list[Call] = field(default_factory=list)
 
-    @cached_property
     def _last_use(self) -> dict[str, int]:
         ends = {name: len(self.calls) for name, _ in self.outputs}
         return {name: number for number, call in enumerate(self.calls) for name in call.needs} | ends
@@ -76,10 +74,11 @@ class Body:
     def apply(self, inputs: Sequence[View], outer: dict[str, View], backend: Backend) -> list[View]:
         tensors = outer | {name: View.constant(array) for name, array in self.constants.items()}
         tensors.update(zip((name for name, _ in self.inputs), inputs, strict=True))
+        last_use = self._last_use()
         with holding(tensors.values):
             for number, call in enumerate(self.calls):
                 call.apply(tensors, backend)
                 for name in (*call.needs, *call.outputs):
-                    if self._last_use.get(name, number) == number:
+                    if last_use.get(name, number) == number:
                         tensors.pop(name, None)
         return [tensors[name] for name, _ in self.outputs]

@@ -1,8 +1,9 @@
 """Finds the backends, and decides which one a call runs on."""
 
 import os
+import sys
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -11,9 +12,11 @@ from ..ir.backend import Backend
 from ..ir.errors import BackendUnavailable, InvalidArgument, blamed_on
 
 _GROUP = "crosskern.backends"
+_Finder = Callable[[], Sequence[Backend]]
 
 found: dict[str, Sequence[Backend] | str] = {}  # by name: the devices, or why there is none
 _searching = threading.RLock()
+_importing: set[str] = set()
 _in_use: ContextVar[str | None] = ContextVar("backend", default=None)
 
 
@@ -34,6 +37,28 @@ def _names() -> list[str]:
     return sorted(entry_points(group=_GROUP).names, key=lambda name: (name == "reference", name))
 
 
+def _imported(family: str, load: Callable[[], _Finder]) -> _Finder:
+    _importing.add(family)
+    try:
+        return load()
+    finally:
+        _importing.remove(family)
+
+
+def _after_fork() -> None:
+    """A thread that was searching does not live on in the child, where its import would block for ever."""
+    global _searching
+    _searching = threading.RLock()
+    for family in _importing:
+        found[family] = (
+            "this process was forked while a thread was importing it; start processes with 'spawn'"
+        )
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_after_fork)
+
+
 def _devices(family: str) -> Sequence[Backend] | str:
     if family not in found:
         from importlib.metadata import entry_points
@@ -41,7 +66,7 @@ def _devices(family: str) -> Sequence[Backend] | str:
         with _searching:
             for entry in entry_points(group=_GROUP, name=family) if family not in found else ():
                 try:
-                    found[family] = entry.load()()
+                    found[family] = _imported(family, entry.load)()
                 except BackendUnavailable as error:
                     found[family] = str(error)
     return found.get(family, "")

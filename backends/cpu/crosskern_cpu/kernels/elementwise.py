@@ -120,7 +120,8 @@ class _Scatter:
 
 
 def scatter_step(node: Node) -> Step:
-    return Step(_Scatter(), [*node.operands, node.output], 0, tasks=smaller(node.output.size, 1), work=1)
+    [indices] = node.operands
+    return Step(_Scatter(), [indices, node.output], 0, smaller(node.output.size, 1), work=indices.size * 8)
 
 
 @dataclass(frozen=True)

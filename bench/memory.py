@@ -21,7 +21,7 @@ def footprint(case: Case) -> Figures:
     [output] = model.outputs
 
     def buffers_created(runs: int) -> int:
-        device = machine.gpu().device
+        device = machine.gpu().handle
         with mock.patch.object(device, "create_buffer", wraps=device.create_buffer) as create_buffer:
             for _ in range(runs):
                 model.run(arrays)

@@ -56,3 +56,8 @@ def assert_close(actual, expected, *, scale=1):
             np.testing.assert_allclose(got, wanted, relative, absolute * scale, strict=True)
         else:
             assert_equal(got, wanted)
+
+
+def integers(*shape):
+    """As float32. Their products and sums are exact, so any difference is a fault."""
+    return np.random.default_rng(shape).integers(-3, 4, shape).astype("float32")

@@ -20,15 +20,20 @@ def no_default_backend(monkeypatch):
     monkeypatch.delenv("CROSSKERN_BACKEND", raising=False)
 
 
-@pytest.fixture(params=["reference", "cpu", "webgpu"])
+@pytest.fixture(params=["reference", *variants.COMPILING])
 def backend(request):
     """Each backend as users get it. One that is unavailable fails its tests."""
     return request.param
 
 
-@pytest.fixture(params=["cpu", "webgpu"])
+@pytest.fixture(params=variants.COMPILING)
 def compiling_backend(request):
     """Each backend that runs the passes and follows the memory plan."""
+    return request.param
+
+
+@pytest.fixture(params=variants.GPUS)
+def gpu(request):
     return request.param
 
 

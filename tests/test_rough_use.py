@@ -143,14 +143,14 @@ def test_cpu_works_in_a_child_forked_during_a_compilation(python):
 
 
 @posix
-def test_webgpu_refuses_in_a_forked_child(python):
-    python("""
-        model = ck.compile(lambda x: x @ x, backend="webgpu")
+def test_a_gpu_refuses_in_a_forked_child(python, gpu):
+    python(f"""
+        model = ck.compile(lambda x: x @ x, backend="{gpu}")
         model(x)
-        tensor = ck.tensor(x, backend="webgpu")
+        tensor = ck.tensor(x, backend="{gpu}")
         def check():
             import pytest
-            for use in lambda: model(x), lambda: ck.ops.relu(x, backend="webgpu"), tensor.numpy:
+            for use in lambda: model(x), lambda: ck.ops.relu(x, backend="{gpu}"), tensor.numpy:
                 with pytest.raises(ck.DeviceError, match="forked process.*'spawn'"):
                     use()
             assert ck.ops.relu(x, backend="cpu").all()
@@ -222,6 +222,27 @@ def test_a_run_is_interruptible_unless_the_last_shows_that_it_will_be_short(monk
     assert is_interruptible(2**22, 0.02)  # the machine has turned slow
 
 
+@posix
+def test_ctrl_c_ends_the_wait_for_a_gpu_and_leaves_the_model_usable(python, gpu):
+    script = """
+        from crosskern.gpu import host
+        def never_done(is_done, *, spins):  # a run that takes for ever, on however fast a device
+            threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+            wait_until(lambda: is_done() and False, spins=spins)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        model = ck.compile(lambda x: x @ x, backend=sys.argv[1])
+        model(x)
+        wait_until, host.wait_until = host.wait_until, never_done
+        try:
+            model(x)
+            sys.exit("not interrupted")
+        except KeyboardInterrupt:
+            host.wait_until = wait_until
+            assert (model(2 * x) == 800).all()
+    """
+    python(script, gpu)
+
+
 def test_a_long_run_can_be_repeated_and_reports_its_fault(monkeypatch):
     monkeypatch.setattr(program, "_LEAST_TIMED", 1)
     monkeypatch.setattr(program, "_LEAST_INTERRUPTIBLE", 0)
@@ -248,7 +269,7 @@ def test_a_destroyed_device_raises_and_does_not_abort(python, use):
         import pytest
         model, held = ck.compile(lambda x: x @ x, backend="webgpu"), ck.tensor(x, backend="webgpu")
         model(x), model(held).wait()
-        ck.runtime.selection.named("webgpu").gpu.device.destroy()
+        ck.runtime.selection.named("webgpu").gpu.handle.destroy()
         with pytest.raises(ck.DeviceError):
             {use}
     """)

@@ -142,25 +142,25 @@ def test_random_graphs_in_numpy(limit, steps, shape, kept):
 
 
 @pytest.mark.parametrize("case", CALLS, ids=repr)
-def test_calls_on_webgpu(case):
-    cross_check(case, variants.with_limit(LIMIT, "tuned"))
+def test_calls_on_a_gpu(gpu, case):
+    cross_check(case, variants.with_limit(gpu, LIMIT, "tuned"))
 
 
 @examples(4)
 @given(**graphs)
-def test_random_graphs_on_webgpu(steps, shape, kept):
-    check_graph(variants.with_limit(512), steps, shape, kept)
+def test_random_graphs_on_a_gpu(gpu, steps, shape, kept):
+    check_graph(variants.with_limit(gpu, 512), steps, shape, kept)
 
 
 @pytest.fixture
-def tiny():
-    return variants.with_limit(LIMIT)
+def tiny(gpu):
+    return variants.with_limit(gpu, LIMIT)
 
 
-def test_attention():
+def test_attention(gpu):
     inputs = *(values(2, 2, rows, 8, seed=n) for n, rows in enumerate([41, 12, 12])), values(41, 12)
     expected = ck.compile(attention, backend="reference")(*inputs)
-    for backend in in_numpy(LIMIT), variants.with_limit(LIMIT, "tuned"):
+    for backend in in_numpy(LIMIT), variants.with_limit(gpu, LIMIT, "tuned"):
         assert_close(ck.compile(attention, backend=backend)(*inputs), expected, scale=4)
 
 
@@ -232,6 +232,6 @@ def test_an_embedding_past_the_largest_buffer_of_the_least_device(baseline):
     assert_equal(ops.gather(ck.tensor(table, backend=baseline), ids), table[ids])
 
 
-def test_a_product_past_the_binding_of_the_least_device():
+def test_a_product_past_the_binding_of_the_least_device(gpu):
     a, b = values(700, 2), values(2, 50257)
-    assert np.array_equal(ops.matmul(a, b, backend=variants.with_limit(2**27)), a @ b)
+    assert np.array_equal(ops.matmul(a, b, backend=variants.with_limit(gpu, 2**27)), a @ b)

@@ -8,9 +8,11 @@ from crosskern.ir.backend import Backend
 from crosskern.ir.graph import Graph
 from crosskern.ir.views import Buffer, View
 from crosskern.runtime import selection
-from crosskern_webgpu.gpu import Gpu
+from crosskern_webgpu import device as webgpu
 
-FORCED = ["cpu-general", "cpu-tuned", "webgpu-general", "webgpu-tuned"]
+GPUS = ["webgpu"]
+COMPILING = ["cpu", *GPUS]
+FORCED = [f"{family}-{tuning}" for family in COMPILING for tuning in ("general", "tuned")]
 BASELINE = "webgpu-baseline"
 
 GUARD = 256  # elements; a multiple of every vector width, so that kernels are chosen as without it
@@ -22,18 +24,18 @@ def register(name):
         family, _, tuning = name.partition("-")
         device = selection.named(family)
         if name == BASELINE:
-            device, tuning = device.at_baseline(), "tuned"
+            device, tuning = replace(device, gpu=webgpu.Device(device.gpu.adapter, webgpu.BASELINE)), "tuned"
         inner = replace(device, name=name, tuning=tuning)
         selection.found[name] = [Guarded(name, inner.device, inner=inner)]
     return name
 
 
-def with_limit(limit, tuning="auto"):
-    """The name of a WebGPU device that binds only `limit` bytes. Unguarded, it follows the memory plan."""
-    name = f"webgpu-{tuning}-{limit}"
+def with_limit(family, limit, tuning="auto"):
+    """The name of a GPU whose buffers hold only `limit` bytes. Unguarded, it follows the memory plan."""
+    name = f"{family}-{tuning}-{limit}"
     if name not in selection.found:
-        device = selection.named("webgpu")
-        gpu = Gpu(device.gpu.adapter, {"max-storage-buffer-binding-size": limit})
+        device = selection.named(family)
+        gpu = webgpu.Device(device.gpu.adapter, {"max-storage-buffer-binding-size": limit})
         selection.found[name] = [replace(device, name=name, tuning=tuning, gpu=gpu)]
     return name
 

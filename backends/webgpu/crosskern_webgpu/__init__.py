@@ -2,14 +2,12 @@
 
 from collections.abc import Sequence
 
+from crosskern.gpu.backend import backends
 from crosskern.ir.backend import Backend
 
-from .backend import WebGpu
-from .gpu import find_gpus
+from .device import find_devices
+from .program import Program
 
 
 def devices() -> Sequence[Backend]:
-    return [
-        WebGpu(f"webgpu:{number}" if number else "webgpu", gpu.description, gpu.is_software, gpu=gpu)
-        for number, gpu in enumerate(find_gpus())
-    ]
+    return backends(find_devices(), Program)

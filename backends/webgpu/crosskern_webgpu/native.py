@@ -4,31 +4,19 @@ The classes cost several times what the library does, wait through a second thre
 run-time checks. pyproject.toml pins the versions that this is known to work with.
 """
 
-import time
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, TypeAlias
 
 import numpy as np
 import wgpu
 from wgpu.backends.wgpu_native._api import GPUBindGroup, GPUCommandBuffer, GPUShaderModule, ffi, lib
 from wgpu.backends.wgpu_native._api import libf as checked  # raises the errors that `lib` only logs
 
+from crosskern.gpu import host
+from crosskern.gpu.buffers import Copy
 from crosskern.ir.dtypes import Array
 
-
-class Work(NamedTuple):
-    pipeline: Any
-    bind_group: Any
-    columns: int  # of the grid of workgroups
-    rows: int
-
-
-class Copy(NamedTuple):
-    source: Any
-    source_offset: int
-    target: Any
-    target_offset: int
-    size: int
+Work: TypeAlias = tuple[Any, Any, int, int]  # a pipeline, its bind group, and the grid's columns and rows
 
 
 def unchecked_module(device: Any, code: str) -> Any:
@@ -102,8 +90,8 @@ def submit(device: Any, commands: Sequence[Any]) -> None:
 class Mapper:
     """Maps buffers, and waits on the calling thread. One thread at a time may use it, or submit."""
 
-    def __init__(self, device: Any, spin_seconds: float) -> None:
-        self._device, self._spin_seconds = device, spin_seconds
+    def __init__(self, device: Any, spins: bool) -> None:
+        self._device, self._spins = device, spins
         self._failures: list[BaseException] = []
 
         self._round = 1
@@ -133,9 +121,8 @@ class Mapper:
 
     def wait(self) -> None:
         """Until all that was submitted is done."""
-        device, deadline = self._device._internal, time.perf_counter() + self._spin_seconds
-        while time.perf_counter() < deadline and not lib.wgpuDevicePoll(device, False, ffi.NULL):
-            pass
+        device = self._device._internal
+        host.wait_until(lambda: lib.wgpuDevicePoll(device, False, ffi.NULL), spins=self._spins)
         # A poll that does not block can find the queue empty, and yet leave its buffers unmapped.
         checked.wgpuDevicePoll(device, True, ffi.NULL)
         if self._failures:

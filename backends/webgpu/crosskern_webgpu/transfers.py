@@ -1,61 +1,38 @@
 """Moves arrays between the host and a device, through staging buffers that are kept."""
 
-import os
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import wgpu
 
-from crosskern.ir.dtypes import Array, DType
+from crosskern.gpu import host
+from crosskern.gpu.buffers import Copy, Read, padded
+from crosskern.ir.dtypes import Array
 
 from . import native
-from .native import Copy
-
-_SHARE = 2 << 20  # bytes: the least that repays waking a thread to copy it
-_MOST_THREADS = min(8, os.cpu_count() or 1)
-
-
-class Read(NamedTuple):
-    buffer: Any
-    size: int
-    dtype: DType
-
-    @property
-    def nbytes(self) -> int:
-        return self.size * self.dtype.itemsize
-
-
-def padded(size: int) -> int:
-    """A buffer holds whole vectors, and at least one: a binding of size 0 would abort the process."""
-    return max(-(-size // 16) * 16, 16)
 
 
 class Transfers:
     """For one thread at a time. The nth array of a run goes through the nth staging buffer."""
 
-    def __init__(self, device: Any, spin_seconds: float) -> None:
+    def __init__(self, device: Any, *, spins: bool) -> None:
         self._device = device
-        self._mapper = native.Mapper(device, spin_seconds)
-        self._copiers = ThreadPoolExecutor(_MOST_THREADS, "crosskern")
+        self._mapper = native.Mapper(device, spins)
         self._staging: dict[tuple[int, int], Any] = {}
-
-    def wait(self) -> None:
-        self._mapper.wait()
 
     def write(self, targets: Sequence[tuple[Any, Array]]) -> list[Copy]:
         """Send flat arrays to the start of buffers. The copies that it returns must be submitted next."""
         copies: list[Copy] = []
         for buffer, flat in targets:
-            data = flat.reshape(-1).view(np.uint8)
-            if data.size >= 2 * _SHARE:
+            data = host.as_bytes(flat)
+            if data.size >= host.LEAST_STAGED:
                 staging = self._stage(
                     wgpu.BufferUsage.MAP_WRITE | wgpu.BufferUsage.COPY_SRC, len(copies), data.size
                 )
                 with self._mapped([staging]) as [memory]:
-                    self._copy(memory[: data.size], data)
+                    host.copy(memory[: data.size], data)
                 copies.append(Copy(staging, 0, buffer, 0, padded(data.size)))
                 continue
             whole = data.size // 4 * 4  # the queue moves whole words
@@ -74,11 +51,11 @@ class Transfers:
         ]
 
     def read(self, reads: Sequence[Read], copies: Sequence[Copy]) -> list[Array]:
+        """Waits for all that was submitted."""
         arrays = [np.empty(read.size, read.dtype) for read in reads]
-        if reads:
-            with self._mapped([copy.target for copy in copies]) as memories:
-                for array, memory in zip(arrays, memories, strict=True):
-                    self._copy(array.view(np.uint8), memory[: array.nbytes])
+        with self._mapped([copy.target for copy in copies]) as memories:
+            for array, memory in zip(arrays, memories, strict=True):
+                host.copy(host.as_bytes(array), memory[: array.nbytes])
         return arrays
 
     def _stage(self, usage: int, number: int, size: int) -> Any:
@@ -96,16 +73,3 @@ class Transfers:
         for buffer in buffers:
             native.unmap(buffer)
         self._staging = kept
-
-    def _copy(self, target: Array, source: Array) -> None:
-        """One thread cannot fill the bus, nor take the page faults of a new array fast enough."""
-        threads = min(source.size // _SHARE, _MOST_THREADS)
-        if threads < 2:
-            target[...] = source
-            return
-        first, *rest = zip(np.array_split(target, threads), np.array_split(source, threads), strict=True)
-        others = [self._copiers.submit(np.copyto, *part) for part in rest]
-        try:
-            np.copyto(*first)
-        finally:
-            wait(others)

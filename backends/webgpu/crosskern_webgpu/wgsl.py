@@ -6,27 +6,23 @@ float16 is computed as f32, the narrow integers as 32-bit ones that are wrapped 
 
 import numpy as np
 
-from crosskern.ir.dtypes import BOOL, FLOAT16, FLOAT32, DType
+from crosskern.gpu.language import Language
+from crosskern.ir.dtypes import BOOL, FLOAT16, DType
 from crosskern.ir.formulas import Formula, Instruction
 
 _INFIX = {"add": "+", "sub": "-", "mul": "*"}
 _BITWISE = {"and": "&", "or": "|", "xor": "^"}
 
 
-def wgsl_type(dtype: DType) -> str:
+def _type(dtype: DType) -> str:
     if dtype == BOOL:
         return "bool"
     return "Long" if dtype.itemsize == 8 else f"{dtype.kind}32"
 
 
-def shared_type(dtype: DType) -> str:
-    """For workgroup memory, where NVIDIA's driver loses updates to an array of bool."""
-    return "u32" if dtype == BOOL else wgsl_type(dtype)
-
-
 def _family(dtype: DType) -> str:
     """The suffix of the functions for this type."""
-    return f"{dtype.kind}64" if dtype.itemsize == 8 else wgsl_type(dtype)
+    return f"{dtype.kind}64" if dtype.itemsize == 8 else _type(dtype)
 
 
 def _wrapped(text: str, dtype: DType) -> str:
@@ -34,84 +30,79 @@ def _wrapped(text: str, dtype: DType) -> str:
     return f"extractBits({text}, 0u, {8 * dtype.itemsize}u)" if narrow else text
 
 
-def operation(op: str, dtype: DType, *arguments: str) -> str:
-    """`op` on arguments of `dtype`."""
-    if op in _INFIX and dtype.itemsize < 8:
-        return _wrapped(f"{arguments[0]} {_INFIX[op]} {arguments[1]}", dtype)
-    if op in _BITWISE:
-        return f"{arguments[0]} {'!=' if (op, dtype) == ('xor', BOOL) else _BITWISE[op]} {arguments[1]}"
-    if op == "muladd":
-        return "{} * {} + {}".format(*arguments)
-    if op in ("floor", "ceil", "round"):
-        return f"{op}({arguments[0]})"
-    family = "long" if op in ("add", "sub", "mul", "neg", "equal") and dtype.itemsize == 8 else _family(dtype)
-    call = f"{op}_{family}({', '.join(arguments)})"
-    return call if op in ("equal", "less") else _wrapped(call, dtype)
+class Wgsl(Language):
+    name, statement_prefix = "wgsl", "#"
+    declaration = "{name}: {type}"
+    binding = "let {name} = {value};"
+    signature = "fn {name}({parameters}) -> {type}"
+    selection = "select({2}, {1}, {0})"
+    integer = "{}i"
 
+    def type(self, dtype: DType) -> str:
+        return _type(dtype)
 
-def neutral(kind: str, dtype: DType) -> str:
-    """What a sum, a product or a maximum starts from."""
-    if kind == "product":
-        return "Long(1u, 0u)" if dtype.itemsize == 8 else f"{wgsl_type(dtype)}(1)"
-    if kind == "sum" or dtype.kind in "ub":
-        return f"{wgsl_type(dtype)}()"
-    if dtype.kind == "f":
-        return "-infinity()"
-    return "Long(0u, 0x80000000u)" if dtype.itemsize == 8 else f"i32({np.iinfo(dtype).min})"
+    def shared_type(self, dtype: DType) -> str:
+        """For workgroup memory, where NVIDIA's driver loses updates to an array of bool."""
+        return "u32" if dtype == BOOL else _type(dtype)
 
+    def operation(self, op: str, dtype: DType, *arguments: str) -> str:
+        if op in _INFIX and dtype.itemsize < 8:
+            return _wrapped(f"{arguments[0]} {_INFIX[op]} {arguments[1]}", dtype)
+        if op in _BITWISE:
+            return f"{arguments[0]} {'!=' if (op, dtype) == ('xor', BOOL) else _BITWISE[op]} {arguments[1]}"
+        if op == "muladd":
+            return "{} * {} + {}".format(*arguments)
+        if op in ("floor", "ceil", "round"):
+            return f"{op}({arguments[0]})"
+        family = (
+            "long" if op in ("add", "sub", "mul", "neg", "equal") and dtype.itemsize == 8 else _family(dtype)
+        )
+        call = f"{op}_{family}({', '.join(arguments)})"
+        return call if op in ("equal", "less") else _wrapped(call, dtype)
 
-def _cast(text: str, source: DType, target: DType) -> str:
-    if target == BOOL:
-        return f"!{operation('equal', source, text, f'{wgsl_type(source)}()')}"
-    if target.kind == "f":
-        wide = f"f32_from_{_family(source)}({text})" if source.itemsize == 8 else f"f32({text})"
-        return f"from_half(to_half({wide}))" if target == FLOAT16 else wide
-    if source.kind == "f":
-        whole = f"{_family(target)}_from_f32({text})"
-        limits = np.iinfo(target)
-        return f"clamp({whole}, {limits.min}, {limits.max})" if target.itemsize < 4 else whole
-    if target.itemsize == 8:
-        if source.itemsize == 8:
-            return text
-        return f"long_from_i32({text})" if source.kind == "i" else f"Long(u32({text}), 0u)"
-    return _wrapped(f"{wgsl_type(target)}({text}{'.x' if source.itemsize == 8 else ''})", target)
+    def neutral(self, kind: str, dtype: DType) -> str:
+        if kind == "product":
+            return "Long(1u, 0u)" if dtype.itemsize == 8 else f"{_type(dtype)}(1)"
+        if kind == "sum" or dtype.kind in "ub":
+            return f"{_type(dtype)}()"
+        if dtype.kind == "f":
+            return "-infinity()"
+        return "Long(0u, 0x80000000u)" if dtype.itemsize == 8 else f"i32({np.iinfo(dtype).min})"
 
+    def constant(self, number: int, dtype: DType) -> str:
+        if dtype.itemsize == 8:
+            return f"Long(u32(p.constant{number}), u32(p.high{number}))"
+        if dtype == BOOL:
+            return f"p.constant{number} != 0"
+        return _wrapped(f"bitcast<{_type(dtype)}>(p.constant{number})", dtype)
 
-def _bitcast(text: str, source: DType, target: DType) -> str:
-    if source == FLOAT16:
-        text = f"to_half({text})"
-    if target == FLOAT16:
-        return f"from_half(u32({text}))"
-    return text if target.itemsize == 8 else _wrapped(f"bitcast<{wgsl_type(target)}>({text})", target)
+    def cast(self, text: str, source: DType, target: DType) -> str:
+        if target == BOOL:
+            return f"!{self.operation('equal', source, text, f'{_type(source)}()')}"
+        if target.kind == "f":
+            wide = f"f32_from_{_family(source)}({text})" if source.itemsize == 8 else f"f32({text})"
+            return f"from_half(to_half({wide}))" if target == FLOAT16 else wide
+        if source.kind == "f":
+            whole = f"{_family(target)}_from_f32({text})"
+            limits = np.iinfo(target)
+            return f"clamp({whole}, {limits.min}, {limits.max})" if target.itemsize < 4 else whole
+        if target.itemsize == 8:
+            if source.itemsize == 8:
+                return text
+            return f"long_from_i32({text})" if source.kind == "i" else f"Long(u32({text}), 0u)"
+        return _wrapped(f"{_type(target)}({text}{'.x' if source.itemsize == 8 else ''})", target)
 
+    def bitcast(self, text: str, source: DType, target: DType) -> str:
+        if source == FLOAT16:
+            text = f"to_half({text})"
+        if target == FLOAT16:
+            return f"from_half(u32({text}))"
+        return text if target.itemsize == 8 else _wrapped(f"bitcast<{_type(target)}>({text})", target)
 
-def _constant(number: int, dtype: DType) -> str:
-    if dtype.itemsize == 8:
-        return f"Long(u32(p.constant{number}), u32(p.high{number}))"
-    if dtype == BOOL:
-        return f"p.constant{number} != 0"
-    return _wrapped(f"bitcast<{wgsl_type(dtype)}>(p.constant{number})", dtype)
-
-
-def _instruction(instruction: Instruction, formula: Formula) -> str:
-    arguments = [f"v{position}" for position in instruction.arguments]
-    match instruction.op:
-        case "constant":
-            return _constant(instruction.number, instruction.dtype)
-        case "operand" | "total":
-            return f"{instruction.op}{instruction.number}"
-        case "count":
-            return f"{wgsl_type(FLOAT32)}(count)"
-        case "select":
-            return "select({2}, {1}, {0})".format(*arguments)
-    source = formula[instruction.arguments[0]].dtype
-    if instruction.op == "cast":
-        return _cast(arguments[0], source, instruction.dtype)
-    if instruction.op == "bitcast":
-        return _bitcast(arguments[0], source, instruction.dtype)
-    if source.kind == "f" and _cancels(instruction, formula):
-        return f"select(nan(), 0.0, is_finite({arguments[0]}))"
-    return operation(instruction.op, source, *arguments)
+    def instruction(self, instruction: Instruction, formula: Formula) -> str:
+        if instruction.dtype.kind == "f" and _cancels(instruction, formula):
+            return f"select(nan(), 0.0, is_finite(v{instruction.arguments[0]}))"
+        return super().instruction(instruction, formula)
 
 
 def _cancels(instruction: Instruction, formula: Formula) -> bool:
@@ -131,27 +122,3 @@ def _cancels(instruction: Instruction, formula: Formula) -> bool:
             signed.append((firsts.setdefault(step._replace(arguments=known), position), False))
     (a, is_a_negated), (b, is_b_negated) = (signed[position] for position in instruction.arguments)
     return a == b and (is_a_negated == is_b_negated) == (instruction.op == "sub")
-
-
-def leaves(formula: Formula, op: str) -> dict[int, DType]:
-    """The numbers and types of the operands, or of the totals, that the formula reads."""
-    return dict(sorted((step.number, step.dtype) for step in formula if step.op == op))
-
-
-def function(formula: Formula, name: str) -> str:
-    """A function of the operands that it reads, then the totals that it reads, then any count."""
-    parameters = [
-        f"{op}{number}: {wgsl_type(dtype)}"
-        for op in ("operand", "total")
-        for number, dtype in leaves(formula, op).items()
-    ] + ["count: i32" for _ in leaves(formula, "count")]
-    body = "".join(f"    let v{n} = {_instruction(step, formula)};\n" for n, step in enumerate(formula))
-    returns = wgsl_type(formula[-1].dtype)
-    return f"fn {name}({', '.join(parameters)}) -> {returns} {{\n{body}    return v{len(formula) - 1};\n}}"
-
-
-def call(formula: Formula, name: str, lane: int, total: str = "total{}", count: str = "count") -> str:
-    """A call of `function`, on a lane of the arrays `operand0` and so on."""
-    operands = [f"operand{number}[{lane}]" for number in leaves(formula, "operand")]
-    totals = [total.format(number) for number in leaves(formula, "total")]
-    return f"{name}({', '.join([*operands, *totals, *(count for _ in leaves(formula, 'count'))])})"

@@ -16,7 +16,7 @@ struct Parameters {
     {%- set bits = 8 * view.dtype.itemsize -%}
     {%- if view.dtype.kind == "f" %}from_half({{ word }} >> {{ shift }})
     {%- elif view.dtype.kind == "b" %}extractBits({{ word }}, {{ shift }}, 8u) != 0u
-    {%- else %}extractBits({{ wgsl.wgsl_type(view.dtype) }}({{ word }}), {{ shift }}, {{ bits }}u){% endif -%}
+    {%- else %}extractBits({{ wgsl.type(view.dtype) }}({{ word }}), {{ shift }}, {{ bits }}u){% endif -%}
 {% endmacro %}
 
 # macro encoded(view, value)
@@ -25,7 +25,7 @@ struct Parameters {
 {% endmacro %}
 
 # for view in views
-# set n, T, width = loop.index0, wgsl.wgsl_type(view.dtype), view.dtype.itemsize
+# set n, T, width = loop.index0, wgsl.type(view.dtype), view.dtype.itemsize
 # set is_vector, is_packed, per_word = view.pattern == "vector", width < 4, 4 // width
 # if is_vector
 #   set Stored = {1: "u32", 2: "vec2<u32>", 4: "vec4<%s>" % T}[width]
@@ -95,7 +95,7 @@ fn store(at: i32, step: i32, count: i32, values: array<{{ T }}, {{ lanes }}>) {
 fn fault() { atomicMax(&first_fault, ~u32(p.number)); }
 
 // An index as an i32. One that does not fit is out of any range.
-fn narrowed(index: {{ wgsl.wgsl_type(views[-2].dtype) }}) -> i32 {
+fn narrowed(index: {{ wgsl.type(views[-2].dtype) }}) -> i32 {
     # if views[-2].dtype.itemsize == 8
     return select(0x7fffffff, i32(index.x), equal_long(index, long_from_i32(i32(index.x))));
     # else

@@ -9,7 +9,7 @@
 struct Strip {
     at: i32,
     live: i32,
-    values: array<{{ wgsl.wgsl_type(views[-1].dtype) }}, {{ lanes }}>,
+    values: array<{{ wgsl.type(views[-1].dtype) }}, {{ lanes }}>,
 }
 
 fn compute(thread: u32) -> Strip {

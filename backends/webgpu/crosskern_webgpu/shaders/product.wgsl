@@ -15,7 +15,7 @@
     for (var k = 0; k < p.depth; k++) {
         let depth = place_of_depth(k);
         var a = {{ wgsl.neutral("sum", dtype) }};
-        if is_inside(row, depth) { a = {{ wgsl.wgsl_type(dtype) }}(load0({{ m.offset(0, count=batch) }} + row.offset + depth.offset, 0, 1)[0]); }
+        if is_inside(row, depth) { a = {{ wgsl.type(dtype) }}(load0({{ m.offset(0, count=batch) }} + row.offset + depth.offset, 0, 1)[0]); }
         let b = load1(right + k * p.stride1_{{ batch }}, 0, 1)[0];
         let term = {{ wgsl.operation("mul", dtype, "a", "b") }};
         total0 = {{ wgsl.operation("add", dtype, "total0", "term") }};

@@ -32,8 +32,8 @@ var<workgroup> shares{{ loop.index0 }}: array<array<{{ wgsl.shared_type(term[-1]
     # endif
 
     # for kind, term in folds
-    # set n, dtype, op = loop.index0, term[-1].dtype, {"sum": "add", "product": "mul", "max": "max"}[kind]
-    # set nothing, T, Shared = wgsl.neutral(kind, dtype), wgsl.wgsl_type(dtype), wgsl.shared_type(dtype)
+    # set n, dtype = loop.index0, term[-1].dtype
+    # set nothing, T, Shared = wgsl.neutral(kind, dtype), wgsl.type(dtype), wgsl.shared_type(dtype)
     # for k in outcomes
     var total{{ n }}_{{ k }} = {{ nothing }};
     # endfor
@@ -52,13 +52,13 @@ var<workgroup> shares{{ loop.index0 }}: array<array<{{ wgsl.shared_type(term[-1]
                 # for lane in range(lanes)
                 # set k = lane if across else 0
                 # set value = wgsl.call(term, "term%d" % n, lane, totals.replace("LANE", k | string))
-                run{{ k }} = {{ wgsl.operation(op, dtype, "run%d" % k, "select(%s, %s, is_real)" % (nothing, value)) }};
+                run{{ k }} = {{ wgsl.fold(kind, dtype, "run%d" % k, "select(%s, %s, is_real)" % (nothing, value)) }};
                 # endfor
             }
             # endfor
         }
         # for k in outcomes
-        total{{ n }}_{{ k }} = {{ wgsl.operation(op, dtype, "total%d_%d" % (n, k), "run%d" % k) }};
+        total{{ n }}_{{ k }} = {{ wgsl.fold(kind, dtype, "total%d_%d" % (n, k), "run%d" % k) }};
         # endfor
     }
     # set fan = [team, 16] | min
@@ -73,7 +73,7 @@ var<workgroup> shares{{ loop.index0 }}: array<array<{{ wgsl.shared_type(term[-1]
         # for k in outcomes
         total{{ n }}_{{ k }} = {{ T }}(shares{{ n }}[{{ k }}][first]);
         #   for other in range(1, count)
-        total{{ n }}_{{ k }} = {{ wgsl.operation(op, dtype, "total%d_%d" % (n, k), "%s(shares%d[%d][first + %du])" % (T, n, k, other * step * apart)) }};
+        total{{ n }}_{{ k }} = {{ wgsl.fold(kind, dtype, "total%d_%d" % (n, k), "%s(shares%d[%d][first + %du])" % (T, n, k, other * step * apart)) }};
         #   endfor
         # endfor
     }

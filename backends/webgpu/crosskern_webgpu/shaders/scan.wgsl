@@ -13,13 +13,12 @@
     # if views | length == 3
     if chunk > 0 { carry = load1({{ m.offset(1, count=last) }} + (chunk - 1) * {{ m.step(1) }}, 0, 1)[0]; }
     # endif
-    # set op = "add" if kind == "sum" else "mul"
     var total = {{ wgsl.neutral(kind, dtype) }};  // apart from the carry, which would swamp small terms
     for (var i{{ last }} = chunk * p.chunk; i{{ last }} < min((chunk + 1) * p.chunk, p.length); i{{ last }}++) {
         let term = load0({{ m.offset(0) }}, 0, 1)[0];
-        total = {{ wgsl.operation(op, dtype, "total", "term") }};
+        total = {{ wgsl.fold(kind, dtype, "total", "term") }};
         # if running
-        store({{ m.offset(out) }}, 0, 1, array({{ wgsl.operation(op, dtype, "carry", "total") }}));
+        store({{ m.offset(out) }}, 0, 1, array({{ wgsl.fold(kind, dtype, "carry", "total") }}));
         # endif
     }
     # if not running

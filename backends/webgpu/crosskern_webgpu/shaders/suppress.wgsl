@@ -15,7 +15,7 @@ struct Row {
     marks: i32,
     count: i32,
     limit: i32,
-    threshold: {{ wgsl.wgsl_type(views[3].dtype) }},
+    threshold: {{ wgsl.type(views[3].dtype) }},
 }
 
 fn row_at(index: u32) -> Row {

@@ -6,7 +6,7 @@ loads for the next step are under way.
 # extends "kernel.wgsl"
 # import "macros.wgsl" as m with context
 
-# set T = wgsl.wgsl_type(dtype)
+# set T = wgsl.type(dtype)
 # set deep, wide = tile.depth // 4, tile.columns // 4
 # set down, across = tile.rows // tile.thread_rows, tile.columns // tile.thread_columns
 # set transposes = tile.slices == 1
@@ -39,7 +39,7 @@ fn unpack{{ side }}(quad: Quad{{ side }}) -> vec4<f32> { return vec4(unpack2x16f
 alias Quad{{ side }} = u32;
 fn fetch{{ side }}(at: i32, count: i32) -> Quad{{ side }} { return buffer{{ side }}[u32(at) / 4u]; }
 fn unpack{{ side }}(quad: Quad{{ side }}) -> vec4<{{ T }}> {
-    let bytes = vec4({{ wgsl.wgsl_type(views[side].dtype) }}(quad)) << vec4(24u, 16u, 8u, 0u);
+    let bytes = vec4({{ wgsl.type(views[side].dtype) }}(quad)) << vec4(24u, 16u, 8u, 0u);
     return vec4<{{ T }}>(bytes >> vec4(24u));
 }
 # else

@@ -32,7 +32,7 @@ var<workgroup> tile: array<array<{{ wgsl.shared_type(views[1].dtype) }}, {{ side
         let i{{ row }} = top + far + {{ turn }};
         let i{{ column }} = left + near;
         if (i{{ row }} < p.size{{ row }}) & (i{{ column }} < p.size{{ column }}) {
-            store({{ m.offset(1) }}, 0, 1, array({{ wgsl.wgsl_type(views[1].dtype) }}(tile[far + {{ turn }}][near])));
+            store({{ m.offset(1) }}, 0, 1, array({{ wgsl.type(views[1].dtype) }}(tile[far + {{ turn }}][near])));
         }
     }
     # endfor

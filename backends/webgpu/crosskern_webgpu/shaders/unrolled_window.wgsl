@@ -6,7 +6,7 @@ A small window, in straight-line code, so that all of a thread's loads are under
 # import "macros.wgsl" as m with context
 
 # set dtype, first, others = views[0].dtype, sliding[0], sliding[1:]
-# set Strip = "array<%s, %d>" % (wgsl.wgsl_type(dtype), lanes)
+# set Strip = "array<%s, %d>" % (wgsl.type(dtype), lanes)
 {# A maximum that keeps NaN is dear. A plain one and a sum of magnitudes, which is NaN if any is, cost less. #}
 # set watches = kind == "max" and dtype.kind == "f"
 
@@ -40,7 +40,7 @@ fn combine(a: Total, b: Total) -> Total {
     both.values[{{ lane }}] = max({{ a }}, {{ b }});
     both.magnitudes[{{ lane }}] = abs(a.magnitudes[{{ lane }}]) + abs(b.magnitudes[{{ lane }}]);
     # else
-    both.values[{{ lane }}] = {{ wgsl.operation("add" if kind == "sum" else "max", dtype, a, b) }};
+    both.values[{{ lane }}] = {{ wgsl.fold(kind, dtype, a, b) }};
     # endif
     # endfor
     return both;

@@ -8,7 +8,7 @@
 
 # block main
     # set dtype, rank = views[0].dtype, views[0].rank
-    # set Strip = "array<%s, %d>" % (wgsl.wgsl_type(dtype), lanes)
+    # set Strip = "array<%s, %d>" % (wgsl.type(dtype), lanes)
     {{ m.own_strip() }}
     let nothing = {{ Strip }}({{ ([wgsl.neutral(kind, dtype)] * lanes) | join(", ") }});
     var total = nothing;
@@ -42,7 +42,7 @@
         }
         # endif
         # for lane in range(lanes)
-        total[{{ lane }}] = {{ wgsl.operation("add" if kind == "sum" else "max", dtype, "total[%d]" % lane, wgsl.call(term, "term", lane)) }};
+        total[{{ lane }}] = {{ wgsl.fold(kind, dtype, "total[%d]" % lane, wgsl.call(term, "term", lane)) }};
         # endfor
         # if run
         in_run++;

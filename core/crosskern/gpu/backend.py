@@ -1,13 +1,13 @@
 """Which kernel runs each primitive."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from crosskern.ir import backend
-from crosskern.ir.dtypes import ALL, FLOAT64, Array, DType
-from crosskern.ir.graph import Graph, Node
-from crosskern.ir.lowering import operations, with_channels_innermost
-from crosskern.ir.primitives import (
+from ..ir import backend
+from ..ir.dtypes import ALL, FLOAT64, Array, DType
+from ..ir.graph import Graph, Node
+from ..ir.lowering import operations, with_channels_innermost
+from ..ir.primitives import (
     Attention,
     Conv,
     Gather,
@@ -21,33 +21,26 @@ from crosskern.ir.primitives import (
     Suppress,
     Window,
 )
-from crosskern.ir.sizes import Bound, is_fixed, typical
+from ..ir.sizes import Bound, is_fixed, typical
+from . import pieces
+from .device import Device
+from .dispatch import Dispatch
+from .planning import basics
+from .planning.attention import attention_dispatch, has_attention_kernel
+from .planning.products import can_tile, lower_product, product_dispatch
+from .planning.scans import Chunks, chunks_dispatch, lower_scan
+from .planning.sorts import Merge, lower_sort, merge_dispatch
+from .planning.suppression import Stage, lower_suppress, stage_dispatch
+from .planning.windows import window_dispatch
 
-from . import kernels, pieces
-from .arena import Arena
-from .attention import attention_dispatch, has_attention_kernel
-from .gpu import BASELINE, Gpu
-from .products import can_tile, lower_product, product_dispatch
-from .scans import Chunks, chunks_dispatch, lower_scan
-from .shader import Dispatch
-from .sorts import Merge, lower_sort, merge_dispatch
-from .suppression import Stage, lower_suppress, stage_dispatch
-from .windows import window_dispatch
-
-_LARGE_WORK = 2**22  # operations, from which on a pipeline is made for the very sizes
+_LARGE_WORK = 2**22  # operations, from which on a kernel is made for the very sizes
 
 
 @dataclass(eq=False)
-class WebGpu(backend.Backend):
-    gpu: Gpu = field(kw_only=True)
+class GpuBackend(backend.Backend):
+    gpu: Device = field(kw_only=True)
+    program: pieces.ProgramKind = field(kw_only=True)
     dtypes = tuple(dtype for dtype in ALL if dtype != FLOAT64)
-
-    def __post_init__(self) -> None:
-        self._arena = Arena(self.gpu)
-
-    def at_baseline(self) -> "WebGpu":
-        """The same adapter, held to the limits that every device meets."""
-        return replace(self, gpu=Gpu(self.gpu.adapter, BASELINE))
 
     def _tunes(self, node: Node) -> bool:
         is_product = isinstance(node.primitive, Matmul | Conv)
@@ -72,14 +65,14 @@ class WebGpu(backend.Backend):
                 yield node
 
     def compile(self, graph: Graph, threads: int | None) -> backend.Program:
-        return pieces.SplittingProgram(self.gpu, self._arena, graph, self._specialised)
+        return pieces.SplittingProgram(self.gpu, self.program, graph, self._specialised)
 
     def kernel_name(self, node: Node, bound: Bound) -> str:
         dispatch = self._dispatch(node)
-        return dispatch.launches[bound(dispatch.choice)].template
+        return f"{dispatch.launches[bound(dispatch.choice)].template}.{self.gpu.language.name}"
 
     def _specialised(self, node: Node) -> Dispatch:
-        """A product's pipelines take too long to compile, and hardly divide."""
+        """A product's kernels take too long to compile, and hardly divide."""
         work = operations(node)
         repays = self.tuning == "tuned" or not is_fixed(work) or typical(work) >= _LARGE_WORK
         is_worthy = repays and self._tunes(node) and not isinstance(node.primitive, Matmul | Conv | Attention)
@@ -89,13 +82,13 @@ class WebGpu(backend.Backend):
         tuned = self._tunes(node)
         match node.primitive:
             case Map() as primitive:
-                return kernels.map_dispatch(node, primitive, tuned)
+                return basics.map_dispatch(node, primitive, tuned)
             case Matmul() | Conv() as primitive:
                 return product_dispatch(node, primitive, tuned, self.gpu)
             case Window() as primitive:
                 return window_dispatch(node, primitive, tuned)
             case Reduce() as primitive:
-                return kernels.reduce_dispatch(node, primitive, tuned)
+                return basics.reduce_dispatch(node, primitive, tuned)
             case Attention() as primitive:
                 return attention_dispatch(node, primitive)
             case Chunks() as primitive:
@@ -105,11 +98,11 @@ class WebGpu(backend.Backend):
             case Stage() as primitive:
                 return stage_dispatch(node, primitive)
             case Gather():
-                return kernels.gather_dispatch(node, tuned)
+                return basics.gather_dispatch(node, tuned)
             case Scatter():
-                return kernels.scatter_dispatch(node)
+                return basics.scatter_dispatch(node)
             case Iota():
-                return kernels.iota_dispatch(node)
+                return basics.iota_dispatch(node)
         raise TypeError(f"{node.primitive} has no kernel")
 
     def upload(self, flat: Array) -> pieces.Stored:
@@ -120,3 +113,16 @@ class WebGpu(backend.Backend):
 
     def wait(self, storage: pieces.Stored) -> None:
         pieces.wait(self.gpu, storage)
+
+
+def backends(devices: Sequence[Device], program: pieces.ProgramKind) -> list[GpuBackend]:
+    return [
+        GpuBackend(
+            f"{gpu.family}:{number}" if number else gpu.family,
+            gpu.description,
+            gpu.is_software,
+            gpu=gpu,
+            program=program,
+        )
+        for number, gpu in enumerate(devices)
+    ]

@@ -1,12 +1,11 @@
 """Attention, for heads that fit a thread's registers."""
 
-from crosskern.ir.formulas import Constants
-from crosskern.ir.graph import MOST_OPERANDS, Node
-from crosskern.ir.primitives import Attention
-from crosskern.ir.sizes import ceil_div, is_fixed, product
-from crosskern.ir.views import View, merge_axes
-
-from .shader import Dispatch, Launch, is_vectorial
+from ...ir.formulas import Constants
+from ...ir.graph import MOST_OPERANDS, Node
+from ...ir.primitives import Attention
+from ...ir.sizes import ceil_div, is_fixed, product
+from ...ir.views import View, merge_axes
+from ..dispatch import Dispatch, Launch, is_vectorial
 
 _WIDEST_HEAD = 64
 _QUERIES = 32  # in a workgroup
@@ -44,11 +43,11 @@ def attention_dispatch(node: Node, attention: Attention) -> Dispatch:
         "queries": _QUERIES,
         "slices": _SLICES,
         "keys": _KEYS,
-        "THREADS": _QUERIES * _SLICES,
     }
     blocks = ceil_div(rows, _QUERIES)
     workgroups = product(batch) * blocks
-    launch = Launch("attention.wgsl", workgroups, options, (ceil_div(keys, _SLICES * _KEYS) + 1) * 12)
+    rounds = (ceil_div(keys, _SLICES * _KEYS) + 1) * 12
+    launch = Launch("attention", workgroups, options, rounds, _QUERIES * _SLICES)
     return Dispatch(
         views, [launch], constants.bits, {"keys": keys, "blocks": blocks, "workgroups": workgroups}, 4
     )

@@ -4,14 +4,13 @@ import itertools
 import math
 from collections.abc import Sequence
 
-from crosskern.ir.formulas import Constants
-from crosskern.ir.graph import Node
-from crosskern.ir.lowering import geometry, shared_lines
-from crosskern.ir.primitives import Slide, Window
-from crosskern.ir.sizes import Size, ceil_div, is_fixed, product, same
-
-from .kernels import thread_per_strip
-from .shader import Dispatch, Launch, is_vectorial
+from ...ir.formulas import Constants
+from ...ir.graph import Node
+from ...ir.lowering import geometry, shared_lines
+from ...ir.primitives import Slide, Window
+from ...ir.sizes import Size, ceil_div, is_fixed, product, same
+from ..dispatch import Dispatch, Launch, is_vectorial
+from .basics import thread_per_strip
 
 _MOST_UNROLLED = 25  # taps
 _FARTHEST_UNROLLED = 64  # cells, so that no constant offset overflows, which does not compile
@@ -37,13 +36,13 @@ def window_dispatch(node: Node, window: Window, tuned: bool) -> Dispatch:
     }
     taps = [slides[axis].taps for axis in sliding]
     options["run"] = window.run
-    template, rounds = "window.wgsl", _nested_rounds(taps)
+    template, rounds = "window", _nested_rounds(taps)
     reach = max(slide.taps * slide.dilation + 4 * slide.stride for slide in slides)
     if tuned and sliding and reach <= _FARTHEST_UNROLLED and math.prod(taps) <= _MOST_UNROLLED:
         first = slides[sliding[0]]
         height = 2 if lanes > 1 and first.stride > 1 else 4
         sizes["blocks"] = shape[sliding[0]] = ceil_div(first.outputs, height)
-        template, rounds = "unrolled_window.wgsl", 0
+        template, rounds = "unrolled_window", 0
         options |= {
             "height": height,
             "lines": shared_lines(first, height),

@@ -7,12 +7,11 @@ choice within the block is left to one workgroup, which also keeps the loops of 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from crosskern.ir.formulas import Constants
-from crosskern.ir.graph import Node
-from crosskern.ir.primitives import Suppress
-from crosskern.ir.sizes import Size, ceil_div, larger, product, same, smaller
-
-from .shader import THREADS, Dispatch, Launch
+from ...ir.formulas import Constants
+from ...ir.graph import Node
+from ...ir.primitives import Suppress
+from ...ir.sizes import Size, ceil_div, larger, product, same, smaller
+from ..dispatch import THREADS, Dispatch, Launch
 
 _MOST_BLOCKS = 16  # they grow with the row instead, so that one plan serves every length
 
@@ -47,8 +46,8 @@ def stage_dispatch(node: Node, stage: Stage) -> Dispatch:
     options = {"clashes": constants.formula(stage.clashes), "fields": int(fields), "chooses": stage.chooses}
     if stage.chooses:
         rounds = (block + 1) * (ceil_div(block, THREADS) + 2) + ceil_div(stage.start, THREADS) + 1
-        launch = Launch("suppress.wgsl", rows * smaller(block, 1), options, rounds)
+        launch = Launch("suppress", rows * smaller(block, 1), options, rounds)
     else:
-        launch = Launch("suppress.wgsl", ceil_div(rows * block, THREADS), options, stage.start + 1)
+        launch = Launch("suppress", ceil_div(rows * block, THREADS), options, stage.start + 1)
     sizes = {"rows": rows, "start": stage.start, "stop": stage.stop}
     return Dispatch([*node.operands, node.output], [launch], constants.bits, sizes)

@@ -4,18 +4,17 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache
 
-from crosskern.ir.dtypes import INT32, DType, working
-from crosskern.ir.formulas import Constants
-from crosskern.ir.graph import Node
-from crosskern.ir.lowering import deepened, geometry, restaged
-from crosskern.ir.primitives import Conv, Matmul
-from crosskern.ir.sizes import Size, ceil_div, product, same
-from crosskern.ir.views import View, merge_axes
-
-from .gpu import Gpu
-from .kernels import thread_per_strip
-from .shader import Dispatch, Launch, is_vectorial, per_shape
-from .tiles import Tile, tiles_for
+from ...ir.dtypes import INT32, DType, working
+from ...ir.formulas import Constants
+from ...ir.graph import Node
+from ...ir.lowering import deepened, geometry, restaged
+from ...ir.primitives import Conv, Matmul
+from ...ir.sizes import Size, ceil_div, product, same
+from ...ir.views import View, merge_axes
+from ..device import Device
+from ..dispatch import Dispatch, Launch, is_vectorial, per_shape
+from .basics import thread_per_strip
+from .tiles import Tile, tiles_within
 
 
 def _as_matrices(right: View, batch: int) -> View | None:
@@ -46,7 +45,7 @@ def lower_product(node: Node, tuned: bool) -> Iterator[Node]:
     yield replace(node, operands=(left, right, *extras))
 
 
-def product_dispatch(node: Node, primitive: Matmul | Conv, tuned: bool, gpu: Gpu) -> Dispatch:
+def product_dispatch(node: Node, primitive: Matmul | Conv, tuned: bool, device: Device) -> Dispatch:
     left, right, *rest = (*node.operands, node.output)
     matrices = _as_matrices(right, node.output.rank - 2)
     assert matrices, "lowering has made it dense"
@@ -64,22 +63,17 @@ def product_dispatch(node: Node, primitive: Matmul | Conv, tuned: bool, gpu: Gpu
     if not tuned:
         threads, workgroups = thread_per_strip(views[-1].shape, 1)
         return Dispatch(
-            views, [Launch("product.wgsl", workgroups, options, depth + 1)], constants.bits, sizes | threads
+            views, [Launch("product", workgroups, options, depth + 1)], constants.bits, sizes | threads
         )
 
     def launch(tile: Tile) -> Launch:
         workgroups = product(batch) * ceil_div(rows, tile.rows) * ceil_div(columns, tile.columns)
-        return Launch(
-            "tiled_product.wgsl",
-            workgroups,
-            options | {"tile": tile, "THREADS": tile.threads},
-            ceil_div(depth, tile.depth) + 8,
-        )
+        rounds = ceil_div(depth, tile.depth) + 8
+        return Launch("tiled_product", workgroups, options | {"tile": tile}, rounds, tile.threads)
 
-    # WebGPU does not say how many cores there are.
-    tiles, cores = tiles_for(gpu), 132 if gpu.is_discrete else 16
+    tiles = tiles_within(device.shared_bytes)
     launches, choice = per_shape(
-        list(map(launch, tiles)), _fastest(tiles, cores), product(batch), rows, columns, depth
+        list(map(launch, tiles)), _fastest(tiles, device.cores), product(batch), rows, columns, depth
     )
     return Dispatch(views, launches, constants.bits, sizes | {"batches": product(batch)}, 4, choice=choice)
 

@@ -1,68 +1,39 @@
-"""A dispatch, and the shader that it runs."""
+"""A dispatch, and the kernel that it runs."""
 
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any, NamedTuple
 
-import jinja2
-
-from crosskern.ir.dtypes import DType
-from crosskern.ir.sizes import Size, derived, divisible, same
-from crosskern.ir.views import View
-
-from . import wgsl
+from ..ir.dtypes import DType
+from ..ir.sizes import Size, derived, divisible, same
+from ..ir.views import View
 
 THREADS = 256  # in a workgroup
 
-_NEVER_BAKED = re.compile("number|offset|constant|high")  # so that steps of one shape share a pipeline
+_NEVER_BAKED = re.compile("number|offset|constant|high")  # so that steps of one shape share a kernel
 
 
 class Access(NamedTuple):
-    """What a shader knows of a view."""
+    """What a kernel knows of a view."""
 
     dtype: DType
     rank: int
     pattern: str  # of its lanes in memory: "vector" (aligned and adjacent), "repeat" or "strided"
 
 
-@cache
-def _templates() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("crosskern_webgpu", "shaders"),
-        undefined=jinja2.StrictUndefined,
-        line_statement_prefix="#",
-    )
-    environment.globals.update(wgsl=wgsl, THREADS=THREADS)
-    return environment
-
-
 @dataclass(frozen=True)
-class Shader:
-    """All that a pipeline's source depends on."""
+class Kernel:
+    """All that a kernel's source depends on."""
 
     template: str
+    threads: int
+    options: tuple[tuple[str, Any], ...]
     views: tuple[Access, ...]
-    parameters: tuple[str, ...]
+    parameters: tuple[str, ...]  # the fields of `p`, each an int32
+    baked: tuple[tuple[str, int], ...]  # those that are written into the source instead
     lanes: int
     faults: bool
-    options: tuple[tuple[str, Any], ...]
-    baked: tuple[tuple[str, int], ...]  # parameters that are written into the source
-
-    @property
-    def bindings(self) -> tuple[int, int]:
-        """How many storage buffers it reads, and how many it writes."""
-        return len(self.views) - 1, 1 + self.faults
-
-    def source(self, packs_exactly: bool) -> str:
-        text = (
-            _templates()
-            .get_template(self.template)
-            .render(vars(self) | dict(self.options), packs_exactly=packs_exactly)
-        )
-        literals = {f"p.{name}": f"{value}i" for name, value in self.baked}
-        return re.sub(r"\bp\.\w+", lambda match: literals.get(match[0], match[0]), text)
 
 
 @dataclass(frozen=True)
@@ -73,6 +44,7 @@ class Launch:
     workgroups: Size
     options: dict[str, Any] = field(default_factory=dict)
     rounds: Size = 0  # of all the loops in one thread
+    threads: int = THREADS
 
 
 @dataclass(frozen=True)
@@ -88,8 +60,7 @@ class Dispatch:
     choice: Size = 0
     specialised: bool = False  # on its fixed sizes and strides, which turns divisions into multiplications
 
-    def parameters(self, number: int) -> dict[str, Size]:
-        """The fields of the shader's uniform `p`, each an i32."""
+    def _parameters(self, number: int) -> dict[str, Size]:
         found: dict[str, Size] = {"number": number, **self.sizes}
         found |= {f"size{axis}": size for axis, size in enumerate(self.views[-1].shape)}
         for index, view in enumerate(self.views):
@@ -99,20 +70,25 @@ class Dispatch:
             found |= {f"constant{index}": _low_word(bits), f"high{index}": _low_word(bits // 2**32)}
         return found
 
-    def shaders(self, parameters: dict[str, Size]) -> list[Shader]:
+    def kernels(self, number: int, most_parameters: int) -> tuple[list[Size], list[Kernel]]:
+        """As step `number`: the values of the parameters, and a kernel for each launch."""
+        parameters = self._parameters(number)
+        fixed = {name: value for name, value in parameters.items() if isinstance(value, int)}
+        baked: dict[str, int] = {}
+        if len(parameters) > most_parameters:
+            baked = {name: value for name, value in fixed.items() if name != "number" and abs(value) < 2**31}
+        elif self.specialised:
+            baked = {
+                n: value for n, value in fixed.items() if 0 < value < 2**24 and not _NEVER_BAKED.match(n)
+            }
+        passed = {name: value for name, value in parameters.items() if name not in baked}
         views = tuple(Access(view.dtype, view.rank, self._pattern(view)) for view in self.views)
-        baked = tuple(
-            (name, value)
-            for name, value in parameters.items()
-            if self.specialised
-            and isinstance(value, int)
-            and 0 < value < 2**24
-            and not _NEVER_BAKED.match(name)
-        )
-        common = views, tuple(parameters), self.lanes, self.faults
-        return [
-            Shader(launch.template, *common, tuple(launch.options.items()), baked) for launch in self.launches
+        common = views, tuple(passed), tuple(baked.items()), self.lanes, self.faults
+        kernels = [
+            Kernel(launch.template, launch.threads, tuple(launch.options.items()), *common)
+            for launch in self.launches
         ]
+        return list(passed.values()), kernels
 
     def _pattern(self, view: View) -> str:
         if self.lanes == 1:

@@ -4,14 +4,13 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from crosskern.ir.cuts import RowWise
-from crosskern.ir.dtypes import working
-from crosskern.ir.graph import Node
-from crosskern.ir.primitives import Scan
-from crosskern.ir.sizes import Size, ceil_div, derived, is_fixed, product
-from crosskern.ir.views import View, as_loops
-
-from .shader import THREADS, Dispatch, Launch
+from ...ir.cuts import RowWise
+from ...ir.dtypes import working
+from ...ir.graph import Node
+from ...ir.primitives import Scan
+from ...ir.sizes import Size, ceil_div, derived, is_fixed, product
+from ...ir.views import View, as_loops
+from ..dispatch import THREADS, Dispatch, Launch
 
 _LEVELS = 3  # chunks grow with the row instead, so that one plan serves every length
 _LEAST_CHUNK = 32
@@ -60,6 +59,6 @@ def chunks_dispatch(node: Node, primitive: Chunks) -> Dispatch:
     rows = product(outer)
     threads = rows * derived(_count, length, primitive.chunk)
     options = {"kind": primitive.kind, "running": primitive.running}
-    launch = Launch("scan.wgsl", ceil_div(threads, THREADS), options, primitive.chunk)
+    launch = Launch("scan", ceil_div(threads, THREADS), options, primitive.chunk)
     sizes = {"rows": rows, "length": length, "chunk": primitive.chunk, "threads": threads}
     return Dispatch(views, [launch], (), sizes)

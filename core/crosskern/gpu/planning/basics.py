@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 
-from crosskern.ir.formulas import Constants
-from crosskern.ir.graph import Node
-from crosskern.ir.primitives import Map, Reduce
-from crosskern.ir.sizes import Size, ceil_div, divisible, product, same, smaller, typical
-from crosskern.ir.views import View, as_loops, in_output_order
-
-from .shader import THREADS, Dispatch, Launch, is_vectorial, per_shape
+from ...ir.formulas import Constants
+from ...ir.graph import Node
+from ...ir.primitives import Map, Reduce
+from ...ir.sizes import Size, ceil_div, divisible, product, same, smaller, typical
+from ...ir.views import View, as_loops, in_output_order
+from ..dispatch import THREADS, Dispatch, Launch, is_vectorial, per_shape
 
 _TRANSPOSED_TILE = 32
 
@@ -28,13 +27,13 @@ def map_dispatch(node: Node, primitive: Map, tuned: bool) -> Dispatch:
         *outer, rows, columns = moved[-1].shape
         down, across = ceil_div(rows, _TRANSPOSED_TILE), ceil_div(columns, _TRANSPOSED_TILE)
         tiles = product(outer) * down * across
-        launch = Launch("transposing_map.wgsl", tiles, {"result": result, "side": _TRANSPOSED_TILE})
+        launch = Launch("transposing_map", tiles, {"result": result, "side": _TRANSPOSED_TILE})
         return Dispatch(moved, [launch], constants.bits, {"down": down, "across": across, "tiles": tiles})
     lanes = 4 if tuned and is_vectorial(views[-1]) else 1
     # To keep the memory busy, each thread needs about 16 bytes under way.
     turns = min(max(16 // (lanes * views[-1].dtype.itemsize), 1), 4) if tuned else 1
     sizes, workgroups = thread_per_strip(views[-1].shape, lanes, turns)
-    launch = Launch("map.wgsl", workgroups, {"result": result, "turns": turns})
+    launch = Launch("map", workgroups, {"result": result, "turns": turns})
     return Dispatch(views, [launch], constants.bits, sizes, lanes)
 
 
@@ -55,18 +54,18 @@ def gather_dispatch(node: Node, tuned: bool) -> Dispatch:
     lanes = 4 if tuned and whole_rows else 1
     sizes, workgroups = thread_per_strip(views[-1].shape, lanes)
     sizes |= {"extent": data.shape[-1], "step": data.strides[-1]}
-    return Dispatch(views, [Launch("gather.wgsl", workgroups)], (), sizes, lanes, faults=True)
+    return Dispatch(views, [Launch("gather", workgroups)], (), sizes, lanes, faults=True)
 
 
 def scatter_dispatch(node: Node) -> Dispatch:
     sizes, workgroups = thread_per_strip(node.operands[0].shape, 1)
-    launch = Launch("scatter.wgsl", workgroups * smaller(node.output.size, 1), {"atomic": True})
+    launch = Launch("scatter", workgroups * smaller(node.output.size, 1), {"atomic": True})
     return Dispatch([*node.operands, node.output], [launch], (), sizes, faults=True)
 
 
 def iota_dispatch(node: Node) -> Dispatch:
     sizes, workgroups = thread_per_strip(node.output.shape, 1)
-    return Dispatch([node.output], [Launch("iota.wgsl", workgroups)], (), sizes)
+    return Dispatch([node.output], [Launch("iota", workgroups)], (), sizes)
 
 
 _TEAMS_ALONG = 8, 32, THREADS
@@ -105,7 +104,7 @@ def reduce_dispatch(node: Node, primitive: Reduce, tuned: bool) -> Dispatch:
 
     def launch(team: int) -> Launch:
         rounds = (ceil_div(steps, team) * 33 // 32 + 8) * (len(primitive.folds) + primitive.spreads)
-        return Launch("reduce.wgsl", ceil_div(rows, THREADS // team), options | {"team": team}, rounds)
+        return Launch("reduce", ceil_div(rows, THREADS // team), options | {"team": team}, rounds)
 
     teams, rule = (_TEAMS_ACROSS, _team_across) if across else (_TEAMS_ALONG, _team_along)
     launches, choice = per_shape(list(map(launch, teams)), rule, rows, steps)

@@ -3,8 +3,6 @@
 import math
 from dataclasses import dataclass
 
-from .gpu import Gpu
-
 
 @dataclass(frozen=True)
 class Tile:
@@ -60,5 +58,5 @@ TILES = (
 )
 
 
-def tiles_for(gpu: Gpu) -> tuple[Tile, ...]:
-    return tuple(t for t in TILES if 16 * t.shared_quads <= gpu.limits["max-compute-workgroup-storage-size"])
+def tiles_within(shared_bytes: int) -> tuple[Tile, ...]:
+    return tuple(tile for tile in TILES if 16 * tile.shared_quads <= shared_bytes)

@@ -6,17 +6,16 @@ carry its `Outcome`, and whoever reads or waits for one of them gets the error.
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
-import wgpu
 
-from crosskern.ir.dtypes import Array
-from crosskern.ir.errors import InvalidArgument
+from ..ir.dtypes import Array
+from ..ir.errors import InvalidArgument
+from .buffers import Copy, GpuBuffer, Read
 
-from . import native
-from .native import Copy
-from .transfers import Read, Transfers
+if TYPE_CHECKING:
+    from .device import Device
 
 FAULT = np.dtype("uint32")  # 0, or else the complement of the first step that met one
 _ENTRIES = 64  # so that one run in this many waits, if nothing is read meanwhile
@@ -47,26 +46,22 @@ def require_sound(outcomes: Iterable[Outcome]) -> None:
 class Ledger:
     """For one thread at a time."""
 
-    def __init__(self, device: Any, transfers: Transfers) -> None:
-        self._device, self._transfers = device, transfers
-        usage = wgpu.BufferUsage.COPY_SRC | wgpu.BufferUsage.COPY_DST
-        self._flags, self._zero = (
-            device.create_buffer(size=n * FAULT.itemsize, usage=usage) for n in (_ENTRIES, 1)
-        )
+    def __init__(self, device: "Device") -> None:
+        self._device = device
+        self._flags, self._zero = device.buffer(_ENTRIES * FAULT.itemsize), device.buffer(FAULT.itemsize)
+        device.write(self._zero, np.zeros(1, FAULT))
         self._unknown: list[Outcome] = []
 
-    def enter(self, flag: Any, messages: Mapping[int, str]) -> tuple[Outcome, list[Copy]]:
+    def enter(self, flag: GpuBuffer, messages: Mapping[int, str]) -> tuple[Outcome, list[Copy]]:
         """The copies take the flag and clear it. They must be submitted after the run."""
+        if len(self._unknown) == _ENTRIES:
+            self.fetch([], self._unknown)
         word, entry = FAULT.itemsize, len(self._unknown)
         self._unknown.append(Outcome(messages))
         return self._unknown[-1], [
             Copy(flag, 0, self._flags, entry * word, word),
             Copy(self._zero, 0, flag, 0, word),
         ]
-
-    def make_room(self) -> None:
-        if len(self._unknown) == _ENTRIES:
-            self.settle(*self.fetch([Read(self._flags, _ENTRIES, FAULT)], ()))
 
     def reads(self, outcomes: Iterable[Outcome]) -> list[Read]:
         """What must be read and given to `settle`, for these to be known."""
@@ -82,12 +77,7 @@ class Ledger:
     def fetch(self, reads: Sequence[Read], outcomes: Iterable[Outcome]) -> list[Array]:
         """Read buffers once the device has finished its work, and learn the outcomes on the same trip."""
         own = self.reads(outcomes)
-        if not (reads := [*reads, *own]):
-            self._transfers.wait()
-            return []
-        copies = self._transfers.plan_reads(reads)
-        native.submit(self._device, [native.encode(self._device, copies)])
-        arrays = self._transfers.read(reads, copies)
+        arrays = self._device.fetch([*reads, *own])
         if own:
             self.settle(arrays.pop())
         return arrays

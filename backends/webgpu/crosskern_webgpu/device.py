@@ -1,0 +1,108 @@
+"""One adapter: its device, its buffers and its pipelines."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import wgpu
+
+from crosskern.gpu import device
+from crosskern.gpu.buffers import GpuBuffer, Read, padded
+from crosskern.gpu.dispatch import Kernel
+from crosskern.ir.dtypes import Array
+from crosskern.ir.errors import BackendUnavailable
+
+from . import native
+from .transfers import Transfers
+from .wgsl import Wgsl
+
+STORAGE = wgpu.BufferUsage.STORAGE | wgpu.BufferUsage.COPY_SRC | wgpu.BufferUsage.COPY_DST
+UNIFORM = wgpu.BufferUsage.UNIFORM | wgpu.BufferUsage.COPY_DST
+
+# What every WebGPU device offers. The kernels need no more, and no optional feature.
+BASELINE = {
+    "max-buffer-size": 256 << 20,
+    "max-storage-buffer-binding-size": 128 << 20,
+    "max-storage-buffers-per-shader-stage": 8,
+    "max-compute-workgroup-storage-size": 16384,
+    "max-compute-invocations-per-workgroup": 256,
+    "max-compute-workgroup-size-x": 256,
+    "max-compute-workgroups-per-dimension": 65535,
+    "min-uniform-buffer-offset-alignment": 256,
+    "min-storage-buffer-offset-alignment": 256,
+}
+
+_PREFERENCE = ["DiscreteGPU", "IntegratedGPU", "VirtualGPU", "Unknown", "CPU"]
+_NVIDIA = 0x10DE
+
+
+def find_devices() -> list["Device"]:
+    # wgpu's OpenGL layer is best-effort, and mostly lists the same devices again.
+    adapters = [a for a in wgpu.gpu.enumerate_adapters_sync() if "GL" not in a.info["backend_type"]]
+    if not adapters:
+        raise BackendUnavailable(
+            "no Vulkan, Metal or Direct3D 12 driver was found; install your GPU's driver, "
+            "or on Debian and Ubuntu run `sudo apt-get install mesa-vulkan-drivers`"
+        )
+    return [Device(a) for a in sorted(adapters, key=lambda a: _PREFERENCE.index(a.info["adapter_type"]))]
+
+
+class Device(device.Device):
+    family = "webgpu"
+    language = Wgsl("crosskern_webgpu", "shaders")
+    errors = wgpu.GPUError
+
+    def __init__(self, adapter: Any, limits: dict[str, int] | None = None) -> None:
+        """With `limits`, it is held to them, and its shaders check their bounds."""
+        info = adapter.info
+        self.adapter = adapter
+        self.limits: dict[str, int] = adapter.limits | (limits or {})
+        most_bytes = min(self.limits["max-buffer-size"], self.limits["max-storage-buffer-binding-size"])
+        super().__init__(f"{info['device']} ({info['backend_type']})", most_bytes)
+        self.is_software = info["adapter_type"] == "CPU"
+        self.cores = 132 if info["adapter_type"] == "DiscreteGPU" else 16  # WebGPU does not say
+        self.shared_bytes = self.limits["max-compute-workgroup-storage-size"]
+        if "llvmpipe" in info["device"]:  # Mesa's software driver silently ends a thread's loops there
+            self.most_rounds = 65535
+        # WGSL lets pack2x16float round either way, and do anything on overflow. These follow IEEE 754.
+        self._packs_exactly = not limits and (info["vendor_id"], info["backend_type"]) == (_NVIDIA, "Vulkan")
+        self._checks_bounds = bool(limits)
+        self.layout = lru_cache(None)(self._layout)
+
+    def _open(self) -> None:
+        self.handle = self.adapter.request_device_sync(required_limits=self.limits)
+        self.transfers = Transfers(self.handle, spins=not self.is_software)
+
+    def buffer(self, size: int, usage: int = STORAGE) -> GpuBuffer:
+        return self.handle.create_buffer(size=padded(size), usage=usage)
+
+    def write(self, buffer: GpuBuffer, flat: Array) -> None:
+        if copies := self.transfers.write([(buffer, flat)]):
+            native.submit(self.handle, [native.encode(self.handle, copies)])
+
+    def fetch(self, reads: Sequence[Read]) -> list[Array]:
+        copies = self.transfers.plan_reads(reads)
+        if copies:
+            native.submit(self.handle, [native.encode(self.handle, copies)])
+        return self.transfers.read(reads, copies)
+
+    def _layout(self, views: int, faults: bool) -> Any:
+        kinds = ["uniform", *["read-only-storage"] * (views - 1), *["storage"] * (1 + faults)]
+        entries = [
+            {"binding": number, "visibility": wgpu.ShaderStage.COMPUTE, "buffer": {"type": kind}}
+            for number, kind in enumerate(kinds)
+        ]
+        return self.handle.create_bind_group_layout(entries=entries)
+
+    def _compile(self, kernel: Kernel) -> Any:
+        bindings = self.layout(len(kernel.views), kernel.faults)
+        source = self.language.source(kernel, packs_exactly=self._packs_exactly)
+        module = (
+            self.handle.create_shader_module(code=source)
+            if self._checks_bounds
+            else native.unchecked_module(self.handle, source)
+        )
+        return self.handle.create_compute_pipeline(
+            layout=self.handle.create_pipeline_layout(bind_group_layouts=[bindings]),
+            compute={"module": module, "entry_point": "main"},
+        )

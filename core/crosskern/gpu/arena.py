@@ -1,0 +1,50 @@
+"""The device memory that runs work in."""
+
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from .buffers import GpuBuffer
+from .faults import Outcome
+
+
+@dataclass(eq=False)
+class Held:
+    """A tensor's buffer, and how many of its bytes count."""
+
+    buffer: GpuBuffer
+    size: int
+    doubts: tuple[Outcome, ...] = ()  # the runs behind it that may have met a fault
+
+
+@dataclass
+class Attachments:
+    """What one program has made that refers to the arena's buffers."""
+
+    bindings: dict[int, tuple[list[GpuBuffer], Any]] = field(default_factory=dict)  # by step
+    ahead: Any = None  # its next run, as far as that can be prepared
+
+
+class Arena:
+    """The queue takes runs in turn, so all programs share one arena."""
+
+    def __init__(self, allocate: Callable[[int], GpuBuffer], most_bytes: int) -> None:
+        self._allocate, self._most_bytes = allocate, most_bytes
+        self._buffers: dict[int, GpuBuffer] = {}
+        # Here and not in the programs, so that nothing keeps a buffer that is outgrown.
+        self.attachments: weakref.WeakKeyDictionary[object, Attachments] = weakref.WeakKeyDictionary()
+
+    def buffer(self, number: int, size: int) -> GpuBuffer:
+        old = self._buffers.get(number)
+        if old is None or old.size < size:
+            doubled = min(2 * old.size, self._most_bytes) if old else 0  # so that it seldom grows again
+            self._buffers[number] = self._allocate(max(size, doubled))
+            for attached in self.attachments.values() if old else ():
+                attached.bindings = {s: kept for s, kept in attached.bindings.items() if old not in kept[0]}
+                attached.ahead = None
+        return self._buffers[number]
+
+    def clear(self) -> None:
+        self._buffers.clear()
+        self.attachments.clear()

@@ -1,0 +1,105 @@
+"""What a GPU backend must be able to do with its device, and what is built on that."""
+
+import os
+import threading
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any, ClassVar
+
+from ..ir.dtypes import Array
+from ..ir.errors import DeviceError
+from .arena import Arena, Held
+from .buffers import GpuBuffer, Read, padded
+from .dispatch import Kernel
+from .faults import Ledger
+from .language import Language
+from .spares import Spares, size_class
+
+MOST_KERNELS = 1024
+_MOST_BYTES = 2**31 - 2**24  # kernels count in int32, and their loops may step past the end
+
+
+class Device(ABC):
+    """One queue, which takes work in turn. All use of it happens inside `opened`."""
+
+    family: ClassVar[str]
+    language: ClassVar[Language]
+    errors: ClassVar[type[Exception]]  # what the driver raises
+
+    is_software: bool
+    cores: int  # that each run workgroups of their own
+    shared_bytes: int  # of a workgroup's memory
+    most_rounds = 2**62  # of all the loops in one thread
+    most_parameters = 2**62
+
+    def __init__(self, description: str, most_bytes: int) -> None:
+        self.description = description
+        self.most_bytes = min(most_bytes, _MOST_BYTES) // 16 * 16  # in one buffer
+        self.lock = threading.RLock()  # held to queue work, and to use `arena`, `spares` or `ledger`
+        self.compiled = lru_cache(MOST_KERNELS)(self._compile)
+        self.arena, self.spares = Arena(self.buffer, self.most_bytes), Spares()
+        self._constants: dict[int, GpuBuffer] = {}
+        self._process, self._is_open = os.getpid(), False
+
+    @abstractmethod
+    def _open(self) -> None:
+        """Called before the first use, so that listing devices stays cheap."""
+
+    @abstractmethod
+    def _compile(self, kernel: Kernel) -> Any:
+        """On any thread, without the lock."""
+
+    @abstractmethod
+    def buffer(self, size: int) -> GpuBuffer:
+        """A new one of `padded(size)` bytes."""
+
+    @abstractmethod
+    def write(self, buffer: GpuBuffer, flat: Array) -> None:
+        """Send an array to the start of a buffer. The caller may then change the array."""
+
+    @abstractmethod
+    def fetch(self, reads: Sequence[Read]) -> list[Array]:
+        """Wait for all work so far, and then read these."""
+
+    @contextmanager
+    def opened(self) -> Iterator[None]:
+        """Translates the driver's errors."""
+        if os.getpid() != self._process:  # touching it would hang
+            raise DeviceError(
+                f"{self.family}: a forked process cannot use its parent's GPU; start it with 'spawn'"
+            )
+        try:
+            if not self._is_open:
+                self._open_once()
+            yield
+        except self.errors as error:
+            with self.lock:  # it may be memory that ran out, and some drivers only find that out at first use
+                self.arena.clear()
+                self.spares = Spares()
+            raise DeviceError(f"{self.family}: {self.description} failed: {error}") from error
+
+    def _open_once(self) -> None:
+        with self.lock:
+            if not self._is_open:
+                self._open()
+                self.ledger, self._is_open = Ledger(self), True
+
+    def hold(self, size: int) -> Held:
+        """A tensor's buffer, which goes back to the spares when the tensor dies."""
+        room = min(size_class(padded(size)), self.most_bytes)
+        with self.lock:
+            held = Held(self.spares.take(room) or self.buffer(room), padded(size))
+            weakref.finalize(held, self.spares.give_back, held.buffer).atexit = False
+        return held
+
+    def constant(self, flat: Array) -> GpuBuffer:
+        """An array that never changes, uploaded once for as long as it lives."""
+        with self.lock:
+            if id(flat) not in self._constants:
+                self.write(buffer := self.buffer(flat.nbytes), flat)
+                self._constants[id(flat)] = buffer
+                weakref.finalize(flat, self._constants.pop, id(flat)).atexit = False
+            return self._constants[id(flat)]

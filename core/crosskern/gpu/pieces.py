@@ -1,0 +1,109 @@
+"""Tensors that are larger than one buffer. On the device, each is a tuple of pieces."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from itertools import islice
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ..ir.backend import Run
+from ..ir.dtypes import Array, DType
+from ..ir.graph import Graph, Node
+from ..ir.sizes import Bound
+from ..ir.splitting import Split, Splitter, stretches
+from .arena import Held
+from .buffers import Read
+from .device import Device
+from .dispatch import Dispatch
+from .faults import require_sound
+from .program import Program
+
+Stored: TypeAlias = Held | tuple[Held, ...]
+ProgramKind: TypeAlias = Callable[[Any, Graph, Sequence[Dispatch]], Program[Any]]  # takes the device first
+
+
+def _pieces(device: Device, value: Array | Stored) -> Sequence[Array | Held]:
+    if isinstance(value, Held | tuple):
+        return value if isinstance(value, tuple) else [value]
+    flat = value.reshape(-1)
+    return [flat[part.start : part.stop] for part in stretches(flat.size, flat.itemsize, device.most_bytes)]
+
+
+def _joined(pieces: Sequence[Any]) -> Any:
+    if len(pieces) == 1:
+        return pieces[0]
+    return tuple(pieces) if isinstance(pieces[0], Held) else np.concatenate(pieces)
+
+
+def upload(device: Device, flat: Array) -> Stored:
+    pieces = []
+    with device.opened(), device.lock:
+        for part in stretches(flat.size, flat.itemsize, device.most_bytes):
+            pieces.append(held := device.hold(len(part) * flat.itemsize))
+            device.write(held.buffer, flat[part.start : part.stop])
+    return pieces[0] if len(pieces) == 1 else tuple(pieces)
+
+
+def _fetch(device: Device, pieces: Sequence[Held], reads: Sequence[Read]) -> list[Array]:
+    outcomes = pieces[0].doubts  # one run has made them all
+    with device.opened(), device.lock:
+        arrays = device.ledger.fetch(reads, outcomes)
+    require_sound(outcomes)
+    return arrays
+
+
+def download(device: Device, stored: Stored, size: int, dtype: DType) -> Array:
+    pieces = stored if isinstance(stored, tuple) else [stored]
+    parts = stretches(size, dtype.itemsize, device.most_bytes)
+    reads = [Read(held.buffer, len(part), dtype) for held, part in zip(pieces, parts, strict=True)]
+    flat: Array = _joined(_fetch(device, pieces, reads))
+    return flat
+
+
+def wait(device: Device, stored: Stored) -> None:
+    _fetch(device, stored if isinstance(stored, tuple) else [stored], [])
+
+
+class SplittingProgram:
+    """A graph's own program, or a split graph's at the shapes where a tensor is too large."""
+
+    def __init__(
+        self, device: Device, kind: ProgramKind, graph: Graph, dispatch: Callable[[Node], Dispatch]
+    ) -> None:
+        self._device, self._kind, self._graph, self._dispatch = device, kind, graph, dispatch
+        self._dispatches = {node: dispatch(node) for node in graph.nodes}
+        self._splitter = Splitter(graph, device.most_bytes)
+        self._latest: tuple[Split, Program[Any]] | None = None
+
+    @cached_property
+    def _whole(self) -> Program[Any]:
+        with self._device.opened(), self._device.lock:
+            return self._program(self._graph)
+
+    def _program(self, graph: Graph) -> Program[Any]:
+        # The sizes of parts differ from shape to shape, so their kernels are not made for them.
+        dispatches = [
+            self._dispatches.get(node) or replace(self._dispatch(node), specialised=False)
+            for node in graph.nodes
+        ]
+        return self._kind(self._device, graph, dispatches)
+
+    def __call__(self, bound: Bound) -> Run:
+        if not self._splitter.is_needed(bound):
+            return self._whole(bound)
+        with self._device.opened(), self._device.lock:
+            if self._latest is None or not self._latest[0].holds(bound):
+                split = self._splitter.at(bound)
+                self._latest = split, self._program(split.graph)
+            program = self._latest[1]
+        counts = [
+            len(stretches(bound(view.buffer.size), view.dtype.itemsize, self._device.most_bytes))
+            for view in self._graph.outputs
+        ]
+        return partial(self._run, program(bound), counts)
+
+    def _run(self, run: Run, counts: list[int], inputs: Sequence[Any], resident: bool) -> list[Any]:
+        outputs = iter(run([piece for value in inputs for piece in _pieces(self._device, value)], resident))
+        return [_joined(list(islice(outputs, count))) for count in counts]

@@ -1,0 +1,181 @@
+"""A compiled graph: its kernels, their parameters and their buffers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from ..ir.backend import Run
+from ..ir.dtypes import Array
+from ..ir.errors import InvalidArgument, Unsupported
+from ..ir.graph import Graph
+from ..ir.sizes import Bound, Size, Table, typical
+from .arena import Held
+from .buffers import Copy, GpuBuffer, Read, padded
+from .device import Device
+from .dispatch import Dispatch, Kernel
+from .faults import FAULT, doubts, require_sound
+
+D = TypeVar("D", bound=Device)
+
+
+class Step(NamedTuple):
+    places: list[int]  # of its views
+    words: slice  # of the parameters
+    kernels: list[Kernel]  # by choice
+    faults: bool
+
+
+class Work(NamedTuple):
+    step: Step
+    number: int  # of the step
+    compiled: Any
+    workgroups: int
+
+
+@dataclass(frozen=True, eq=False)
+class Shape:
+    """What a program comes to at one shape."""
+
+    parameters: Array
+    work: list[Work]
+    bytes: list[int]  # of the inputs, outputs and slots
+    output_sizes: list[int]
+
+
+class Job(NamedTuple):
+    """One run. Its buffers are numbered by `Graph.places`."""
+
+    shape: Shape
+    is_repeat: bool  # of the shape that last ran
+    in_arena: dict[int, GpuBuffer]
+    writes: list[tuple[GpuBuffer, Array]]  # before the steps
+    tensors: dict[int, Held]  # the inputs that are on the device
+    resident: Sequence[int]  # the outputs that stay there
+    copies: list[Copy]  # after the steps
+    reads: list[Read]  # to wait for, at the end
+
+
+class Program(ABC, Generic[D]):
+    alignment = 1  # of each step's parameters, in words
+
+    def __init__(self, device: D, graph: Graph, dispatches: Sequence[Dispatch]) -> None:
+        self.device, self._graph, self._dispatches = device, graph, dispatches
+        places = graph.places
+        self.constants = {places[b]: device.constant(b.data) for b in graph.constants if b.data is not None}
+        words: list[Size] = []
+        self.steps: list[Step] = []
+        for number, dispatch in enumerate(dispatches):
+            parameters, kernels = dispatch.kernels(number, device.most_parameters)
+            if len(parameters) > device.most_parameters:
+                raise self._refusal(number, f"it has more than {device.most_parameters} sizes that are free")
+            start = len(words)
+            words += [*parameters, *[0] * (-len(parameters) % self.alignment)]
+            own = [places[view.buffer] for view in dispatch.views]
+            self.steps.append(Step(own, slice(start, len(words)), kernels, dispatch.faults))
+        self._parameters = Table(words)
+        self._messages = {
+            number ^ 0xFFFFFFFF: str(graph.nodes[number].fault())
+            for number, step in enumerate(self.steps)
+            if step.faults
+        }
+        self.fault: GpuBuffer = device.buffer(FAULT.itemsize) if self._messages else None
+
+        self._bytes = [view.buffer.nbytes for view in (*graph.inputs, *graph.outputs)] + graph.slot_bytes
+        # By size, so that each program's large buffers are the arena's large ones.
+        by_size = sorted(range(len(self._bytes)), key=lambda place: -typical(self._bytes[place]))
+        self._arena_number = {place: number for number, place in enumerate(by_size)}
+
+        self._compiled: dict[tuple[int, int], Any] = {}  # by step and choice
+        self._has_all = False
+        self._last: Shape | None = None  # that ran, if it left no fault
+
+    @abstractmethod
+    def _execute(self, job: Job) -> list[Any]:
+        """Called under the lock. Returns a new `Held` per resident output, or else an array per read."""
+
+    def _is_bound_in_place(self, shape: Shape, place: int, is_input: bool) -> bool:
+        """Whether steps use a tensor's own buffer. If not, it is copied to or from one of the arena's."""
+        return True
+
+    def __call__(self, bound: Bound) -> Run:
+        sizes = list(map(bound, self._bytes))
+        parameters = self._parameters.at(bound)
+        chosen = {}
+        for number, dispatch in enumerate(self._dispatches):
+            choice = bound(dispatch.choice)
+            launch = dispatch.launches[choice]
+            if workgroups := bound(launch.workgroups):
+                if bound(launch.rounds) > (most := self.device.most_rounds):
+                    raise self._refusal(number, f"a loop is longer than this driver's {most:,} rounds")
+                chosen[number, choice] = workgroups
+        for word in np.flatnonzero(parameters != parameters.astype(np.int32))[:1]:
+            number = sum(step.words.start <= word for step in self.steps) - 1
+            limit = f"{self.device.family}'s 32-bit limit"
+            raise self._refusal(number, f"a size of {parameters[word]:,} is past {limit}")
+
+        # A second shape means that more will come: have every kernel ready that one of them could choose.
+        if not self._compiled:
+            self._compile(list(chosen))
+        elif not self._has_all:
+            self._compile([(n, c) for n, step in enumerate(self.steps) for c in range(len(step.kernels))])
+            self._has_all = True
+        work = [Work(self.steps[n], n, self._compiled[n, c], count) for (n, c), count in chosen.items()]
+        outputs = [bound(view.buffer.size) for view in self._graph.outputs]
+        return partial(self._run, Shape(parameters.astype(np.int32), work, sizes, outputs))
+
+    def _refusal(self, number: int, reason: str) -> Unsupported:
+        return Unsupported(f"{self._graph.nodes[number].label}: {reason}; use smaller tensors, or cpu")
+
+    def _compile(self, choices: list[tuple[int, int]]) -> None:
+        kernels = [self.steps[number].kernels[choice] for number, choice in choices]
+        distinct = list(dict.fromkeys(kernels))
+        with self.device.opened(), ThreadPoolExecutor() as pool:
+            compiled = dict(zip(distinct, pool.map(self.device.compiled, distinct), strict=True))
+        self._compiled.update(zip(choices, map(compiled.get, kernels), strict=True))
+
+    def _run(self, shape: Shape, inputs: Sequence[Array | Held], resident: bool) -> list[Any]:
+        device = self.device
+        tensors = {place: value for place, value in enumerate(inputs) if isinstance(value, Held)}
+        outputs = range(len(inputs), len(inputs) + len(shape.output_sizes))
+        staying = outputs if resident else ()
+        in_place = {p for p in (*tensors, *staying) if self._is_bound_in_place(shape, p, p in tensors)}
+        with device.opened(), device.lock:
+            inherited = [outcome for held in tensors.values() for outcome in held.doubts]
+            buffers = {
+                place: device.arena.buffer(self._arena_number[place], padded(size))
+                for place, size in enumerate(shape.bytes)
+                if place not in in_place
+            }
+            writes = [(buffers[p], value) for p, value in enumerate(inputs) if not isinstance(value, Held)]
+            is_repeat, self._last = self._last is shape, None
+            if self.fault and not is_repeat:
+                writes.append((self.fault, np.zeros(1, FAULT)))
+            job = Job(shape, is_repeat, buffers, writes, tensors, staying, [], [])
+            if resident:
+                if self.fault:
+                    outcome, noting = device.ledger.enter(self.fault, self._messages)
+                    inherited.append(outcome)
+                    job.copies.extend(noting)
+                results = self._execute(job)
+                if inherited:
+                    carried = doubts(inherited)
+                    for held in results:
+                        held.doubts = carried
+            else:
+                dtypes = (view.dtype for view in self._graph.outputs)
+                job.reads.extend(map(Read, (buffers[p] for p in outputs), shape.output_sizes, dtypes))
+                job.reads.extend([Read(self.fault, 1, FAULT)] if self.fault else [])
+                job.reads.extend(entries := device.ledger.reads(inherited))
+                results = self._execute(job)
+                if entries:
+                    device.ledger.settle(results.pop())
+                require_sound(inherited)
+                if self.fault and (fault := results.pop()[0]):
+                    raise InvalidArgument(self._messages[int(fault)])
+            self._last = shape
+        return results

@@ -19,6 +19,11 @@ from .tolerances import tolerance
 History: TypeAlias = Sequence[tuple[str, Graph]]  # the graph as built, and after each pass
 
 
+class _Unwritten(Comparison):
+    def __str__(self) -> str:
+        return f"{self.wrong:,} of {self.size:,} elements are read before they are written"
+
+
 def first_gap(history: History, bound: Bound) -> tuple[str, Step] | None:
     """The pass that leaves elements unwritten when they are read. By luck they may hold the right values."""
     if _gap(history[-1][1], history[0][1], bound) is None:
@@ -34,7 +39,7 @@ def _gap(graph: Graph, before: Graph, bound: Bound) -> Step | None:
         for view in (view for view in views if view.buffer.data is None and view.buffer not in given):
             is_written.flat.setdefault(view.buffer, np.zeros(bound(view.buffer.size), bool))
             if not (flags := is_written.read(view)).all():
-                yield _step(view, before, compare(np.where(flags, 0, np.nan), np.zeros(flags.shape), 0))
+                yield _step(view, before, _Unwritten(int((~flags).sum()), flags.size))
 
     for node in graph.nodes:
         if gap := next(unwritten(node.operands), None):

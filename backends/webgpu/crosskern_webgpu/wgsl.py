@@ -100,25 +100,19 @@ class Wgsl(Language):
         return text if target.itemsize == 8 else _wrapped(f"bitcast<{_type(target)}>({text})", target)
 
     def instruction(self, instruction: Instruction, formula: Formula) -> str:
-        if instruction.dtype.kind == "f" and _cancels(instruction, formula):
-            return f"select(nan(), 0.0, is_finite(v{instruction.arguments[0]}))"
+        if instruction.dtype.kind == "f" and _may_cancel(instruction, formula):
+            a, b = instruction.arguments
+            hidden = f"opaque(v{a}, {formula.index(instruction) + 1}u)"
+            return self.operation(instruction.op, instruction.dtype, hidden, f"v{b}")
         return super().instruction(instruction, formula)
 
 
-def _cancels(instruction: Instruction, formula: Formula) -> bool:
-    """Whether it is `x - x`, which NVIDIA's compiler takes for 0 even where `x` is not finite."""
-    if instruction.op not in ("add", "sub"):
+def _may_cancel(instruction: Instruction, formula: Formula) -> bool:
+    """Whether both arguments come from one value, as in `x + y - y`, which compilers would simplify."""
+    if instruction.op not in ("add", "sub", "mul", "div"):
         return False
-    firsts: dict[Instruction, int] = {}
-    signed: list[tuple[int, bool]] = []  # each value as the first that equals it, and whether it is negated
-    for position, step in enumerate(formula[: max(instruction.arguments) + 1]):
-        if step.op == "neg":
-            first, negated = signed[step.arguments[0]]
-            signed.append((first, not negated))
-        else:
-            known = tuple(
-                ~first if negated else first for first, negated in map(signed.__getitem__, step.arguments)
-            )
-            signed.append((firsts.setdefault(step._replace(arguments=known), position), False))
-    (a, is_a_negated), (b, is_b_negated) = (signed[position] for position in instruction.arguments)
-    return a == b and (is_a_negated == is_b_negated) == (instruction.op == "sub")
+    sources: list[set[Instruction]] = []
+    for step in formula[: max(instruction.arguments) + 1]:
+        sources.append({leaf for position in step.arguments for leaf in sources[position]} or {step})
+    a, b = (sources[position] for position in instruction.arguments)
+    return bool(a & b)

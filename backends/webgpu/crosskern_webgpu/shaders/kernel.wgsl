@@ -104,6 +104,11 @@ fn narrowed(index: {{ wgsl.type(views[-2].dtype) }}) -> i32 {
 }
 # endif
 
+// `x`, but no compiler can tell, nor match it with one of another `salt`. A step's number is never negative.
+fn opaque(x: f32, salt: u32) -> f32 {
+    return bitcast<f32>(bitcast<u32>(x) ^ (salt & u32(p.number >> 31u)));
+}
+
 # block functions
 # endblock
 

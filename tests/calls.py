@@ -7,6 +7,7 @@ import pytest
 
 import crosskern as ck
 from tests.arrays import assert_close, assert_equal, channels_last
+from tests.variants import GPUS
 
 # Operators that copy, choose, or round correctly once: their floats must be the same on every backend.
 EXACT = {
@@ -77,7 +78,7 @@ def call(operator, *inputs, **attributes):
 
 def cross_check(case, backend):
     """The backend gives what `reference` does, or refuses float64 if it is a GPU."""
-    if backend.startswith("webgpu") and "float64" in case.types:
+    if backend.startswith(tuple(GPUS)) and "float64" in case.types:
         with pytest.raises(ck.Unsupported, match="float64"):
             case.on(backend)
     else:

@@ -10,7 +10,7 @@ from crosskern.ir.views import Buffer, View
 from crosskern.runtime import selection
 from crosskern_webgpu import device as webgpu
 
-GPUS = ["webgpu"]
+GPUS = ["webgpu", "opencl"]
 COMPILING = ["cpu", *GPUS]
 FORCED = [f"{family}-{tuning}" for family in COMPILING for tuning in ("general", "tuned")]
 BASELINE = "webgpu-baseline"
@@ -35,7 +35,8 @@ def with_limit(family, limit, tuning="auto"):
     name = f"{family}-{tuning}-{limit}"
     if name not in selection.found:
         device = selection.named(family)
-        gpu = webgpu.Device(device.gpu.adapter, {"max-storage-buffer-binding-size": limit})
+        limits = {"max-storage-buffer-binding-size": limit} if family == "webgpu" else limit
+        gpu = type(device.gpu)(device.gpu.adapter, limits)
         selection.found[name] = [replace(device, name=name, tuning=tuning, gpu=gpu)]
     return name
 

@@ -76,8 +76,6 @@ def named(name: str) -> Backend:
     """The backend called `name`, such as "cpu" or "webgpu:1"."""
     family, colon, number = name.partition(":") if isinstance(name, str) else ("", "", "")
     devices = _devices(family)
-    if family == "opencl" and not devices:
-        devices = "this version has no OpenCL backend; use webgpu or cpu"
     if not devices or (colon and not number.isdecimal()):
         raise InvalidArgument(f"backend is {name!r}; expected one of auto, {', '.join(_names())}")
     if isinstance(devices, str):

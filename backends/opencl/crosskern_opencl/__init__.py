@@ -1,0 +1,22 @@
+"""The `opencl` backend: OpenCL C 1.2 kernels through pyopencl."""
+
+import os
+from collections.abc import Sequence
+from importlib.util import find_spec
+
+from crosskern.ir.backend import Backend
+from crosskern.ir.errors import BackendUnavailable
+
+
+def devices() -> Sequence[Backend]:
+    if not find_spec("pyopencl"):
+        raise BackendUnavailable("pyopencl is not installed; run `pip install 'crosskern[opencl]'`")
+    # Drivers cache kernels themselves, and pyopencl's own cache fails where it is corrupt or read-only.
+    os.environ.setdefault("PYOPENCL_NO_CACHE", "1")
+
+    from crosskern.gpu.backend import backends
+
+    from .device import find_devices
+    from .program import Program
+
+    return backends(find_devices(), Program)

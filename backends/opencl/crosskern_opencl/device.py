@@ -1,0 +1,96 @@
+"""One OpenCL device: its queue, its buffers and its kernels."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import pyopencl as cl
+
+from crosskern.gpu import device
+from crosskern.gpu.buffers import GpuBuffer, Read, padded
+from crosskern.gpu.dispatch import THREADS, Kernel
+from crosskern.ir.dtypes import Array
+from crosskern.ir.errors import BackendUnavailable
+from crosskern.ir.graph import MOST_OPERANDS
+
+from .language import OpenClC
+from .transfers import Transfers
+
+_POINTER_BYTES = 8 * (MOST_OPERANDS + 2)  # of a kernel's arguments
+_MOST_SHARED_BYTES = 48 << 10  # no tile needs more
+
+
+def _adapters() -> list[Any]:
+    found = []
+    with suppress(cl.Error):  # which is how the loader says that it has no platform
+        for platform in cl.get_platforms():
+            found += platform.get_devices()
+    return found
+
+
+def _can_run_kernels(adapter: Any) -> bool:
+    is_able = adapter.available and adapter.compiler_available and adapter.endian_little
+    return bool(is_able and adapter.profile == "FULL_PROFILE" and adapter.max_work_group_size >= THREADS)
+
+
+def find_devices() -> list["Device"]:
+    devices = [Device(adapter) for adapter in _adapters() if _can_run_kernels(adapter)]
+    if not devices:
+        raise BackendUnavailable(
+            f"no OpenCL driver was found whose device has a compiler and workgroups of {THREADS}; install your "
+            "GPU's driver, or on Debian and Ubuntu run `sudo apt-get install pocl-opencl-icd`"
+        )
+    return sorted(devices, key=lambda found: (found.is_software, bool(found.adapter.host_unified_memory)))
+
+
+class Device(device.Device):
+    family = "opencl"
+    language = OpenClC("crosskern_opencl", "kernels")
+    errors = cl.Error
+
+    def __init__(self, adapter: Any, most_bytes: int | None = None) -> None:
+        self.adapter = adapter
+        description = f"{adapter.name.strip()} ({adapter.platform.name.strip()})"
+        super().__init__(description, most_bytes or adapter.max_mem_alloc_size)
+        self.is_software = bool(adapter.type & cl.device_type.CPU)
+        self.cores = adapter.max_compute_units
+        self.shared_bytes = min(adapter.local_mem_size, _MOST_SHARED_BYTES)
+        self.most_parameters = (adapter.max_parameter_size - _POINTER_BYTES) // 4 - 1
+        self.events: list[Any] | None = None  # of the kernels, while they are timed
+
+    def _open(self) -> None:
+        self._context = cl.Context([self.adapter])
+        self.queue = cl.CommandQueue(self._context)
+        self.transfers = Transfers(self.queue, spins=not self.is_software)
+
+    def buffer(self, size: int) -> GpuBuffer:
+        return cl.Buffer(self._context, cl.mem_flags.READ_WRITE, padded(size))
+
+    def write(self, buffer: GpuBuffer, flat: Array) -> None:
+        self.transfers.write([(buffer, flat)])
+        self.transfers.settle()
+
+    def fetch(self, reads: Sequence[Read]) -> list[Array]:
+        return self.transfers.read(reads)
+
+    def seconds(self, work: Callable[[], object]) -> float:
+        """By the device's own clock, from the first kernel's start to the last one's end."""
+        with self.opened(), self.lock:
+            self.fetch([])
+            # Events cost every launch some time, so they have a queue of their own.
+            usual, events = self.queue, []
+            self.queue = cl.CommandQueue(self._context, properties=cl.command_queue_properties.PROFILING_ENABLE)
+            self.transfers.queue, self.events = self.queue, events
+            try:
+                work()
+            finally:
+                self.queue.finish()
+                self.queue = self.transfers.queue = usual
+                self.events = None
+            nanoseconds = events[-1].profile.end - events[0].profile.start if events else 0
+            return float(max(nanoseconds, self.adapter.profiling_timer_resolution, 1)) / 1e9
+
+    def _compile(self, kernel: Kernel) -> tuple[Any, int]:
+        # On a CPU, unrolled loops only slow the compiler.
+        source = self.language.source(kernel, unrolls=not self.is_software)
+        return cl.Kernel(cl.Program(self._context, source).build(["-w"]), "run"), kernel.threads

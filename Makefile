@@ -7,36 +7,36 @@ export HF_HUB_DISABLE_TELEMETRY := 1
 # Without this variable Mesa prints errors that mean nothing on a machine with no display.
 export XDG_RUNTIME_DIR ?= $(abspath $(VENV))
 
-.PHONY: demo test conformance fuzz bench models stub webgpu-driver
+.PHONY: demo test conformance fuzz bench models stub drivers
 
 demo: $(VENV)/with-demo  ## classify a photograph on each backend
 	@$(BIN)/python examples/classify.py
 
-test: $(VENV)/with-test webgpu-driver  ## lint, types and the project's own tests
+test: $(VENV)/with-test drivers  ## lint, types and the project's own tests
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest -n auto --maxprocesses 8 $(ARGS)
 
-conformance: $(VENV)/with-test webgpu-driver  ## ONNX's node tests and WebNN's cases, on every backend
+conformance: $(VENV)/with-test drivers  ## ONNX's node tests and WebNN's cases, on every backend
 	$(BIN)/pytest -o addopts= -q -n auto --maxprocesses 8 tests/conformance $(ARGS)
 
-fuzz: $(VENV)/with-test webgpu-driver  ## damaged model files and random graphs; ARGS=--help lists the options
+fuzz: $(VENV)/with-test drivers  ## damaged model files and random graphs; ARGS=--help lists the options
 	$(BIN)/python -m tests.fuzz $(ARGS)
 
 bench: $(VENV)/with-bench  ## compare with ONNX Runtime; ARGS=--help lists the options
 	@$(BIN)/python -m bench $(ARGS)
 
-models: $(VENV)/with-models webgpu-driver  ## real models against ONNX Runtime; installs PyTorch
+models: $(VENV)/with-models drivers  ## real models against ONNX Runtime; installs PyTorch
 	$(BIN)/pytest -o addopts= tests/exported $(ARGS)
 
-stub: $(VENV)/with-test webgpu-driver  ## rewrite the type stubs and docs/operators.md after a change to an operator
+stub: $(VENV)/with-test drivers  ## rewrite the type stubs and docs/operators.md after a change to an operator
 	$(BIN)/python -m crosskern.tools.stub
 	$(BIN)/python -m crosskern.tools.support > docs/operators.md
 
-webgpu-driver: $(VENV)/with-test
-	@sh .ci/webgpu-driver $(BIN)/python
+drivers: $(VENV)/with-test
+	@sh .ci/drivers $(BIN)/python
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "crosskern needs Python 3.11 or newer: make PYTHON=python3.11")'

@@ -11,7 +11,7 @@ from rich.console import Console
 
 import crosskern as ck
 from bench import machine, report, resident
-from bench.jobs import Job, cpu_jobs, matches, webgpu_jobs
+from bench.jobs import Job, cpu_jobs, matches, opencl_jobs, webgpu_jobs
 from bench.networks.speech import PATH_VARIABLE
 from bench.results import Results
 
@@ -20,6 +20,7 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
 class Backend(StrEnum):
     webgpu = "webgpu"
+    opencl = "opencl"
     cpu = "cpu"
 
 
@@ -31,7 +32,8 @@ def main(
             help="Run the cases whose name contains this; may be repeated. A name begins with a backend and "
             "a section: models, more models, decoding, cold start, memory, new lengths or eager; on webgpu "
             "also bandwidth or matmul; on cpu also eager pooling, eager movement, eager tiny, random lengths "
-            "or growth. On webgpu, eager calls on host arrays run only when they are asked for. DINOv2 and "
+            "or growth. opencl has the first three, against the other backends. "
+            "On webgpu, eager calls on host arrays run only when they are asked for. DINOv2 and "
             "distilgpt2 need torch and transformers. The Piper voice is downloaded, unless the variable "
             f"{PATH_VARIABLE} names its file."
         ),
@@ -56,7 +58,7 @@ def main(
         ),
     ] = None,
     software: Annotated[
-        bool, typer.Option("--software", help="Time a WebGPU adapter even if the CPU emulates it.")
+        bool, typer.Option("--software", help="Time a GPU backend even if the CPU emulates it.")
     ] = False,
     json: Annotated[Path | None, typer.Option(dir_okay=False, help="Also write the results here.")] = None,
     chart: Annotated[Path | None, typer.Option(dir_okay=False, help="Also draw them here, as SVG.")] = None,
@@ -111,6 +113,8 @@ def _jobs(
             setting[f"{name} is absent"] = "its adapter is a CPU emulating a GPU; --software times it anyway"
         elif name == Backend.cpu:
             jobs += cpu_jobs(batches or [1, 8], threads)
+        elif name == Backend.opencl:
+            jobs += opencl_jobs(batches or ([1] if info.software else [1, 32]), max(threads))
         else:
             setting["tensors for bandwidth"] = "x".join(map(str, resident.fitting_images()))
             eager = any("eager" in part.lower() for part in only)

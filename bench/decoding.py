@@ -24,12 +24,16 @@ CASE = f"distilgpt2, {STEPS} tokens after a prompt of {PROMPT}"
 def tokens_a_second(backend: str, threads: int) -> Row:
     path = exported.distilgpt2_with_cache()
 
-    def ours() -> Decoder:
+    def ours(backend: str) -> Decoder:
         return Decoder(partial(in_crosskern, ck.load(path, backend=backend, threads=threads)))
 
     referee = Decoder(partial(in_onnx_runtime, peers.cpu_session(path, threads, {"batch": 1}), "cpu"))
-    peer = {"ORT CPU": lambda: referee} if backend == "cpu" else {"ORT WebGPU": lambda: _ort_webgpu(path)}
-    return race({backend: ours, **peer}, referee)
+    rivals: dict[str, dict[str, Callable[[], Decoder]]] = {
+        "cpu": {"ORT CPU": lambda: referee},
+        "webgpu": {"ORT WebGPU": partial(_ort_webgpu, path)},
+        "opencl": {name: partial(ours, name) for name in ("webgpu", "cpu")},
+    }
+    return race({backend: partial(ours, backend), **rivals[backend]}, referee)
 
 
 def race(engines: Mapping[str, Callable[[], Decoder]], referee: Decoder) -> Row:

@@ -12,6 +12,7 @@ from bench.compare import Engines, Entry
 
 # An engine that records its first runs and replays them could answer one repeated input from memory.
 CHECKED_INPUTS = 3
+BACKENDS = "opencl", "webgpu", "cpu"
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,21 @@ def model_on_webgpu(case: Case, torch_device: str = "cuda") -> Engines:
     if torch_networks.is_convolutional(case.model):
         return engines | {"PyTorch channels last": partial(in_pytorch, channels_last=True)}
     return engines | {"ORT fused": lambda: _captured(_upgraded(case), exam)}
+
+
+def model_on_every_backend(case: Case) -> Engines:
+    exam = exam_for(case)
+    model = cache(lambda backend: ck.load(case.model, backend=backend, threads=case.threads))
+
+    def on_host(backend: str) -> Entry:
+        return from_host(_runner(model(backend)), exam)
+
+    def resident(backend: str) -> Entry:
+        return _resident(model(backend), exam)
+
+    return {backend: partial(on_host, backend) for backend in BACKENDS} | {
+        f"{backend} resident": partial(resident, backend) for backend in ("opencl", "webgpu")
+    }
 
 
 def _referee(case: Case) -> Runner:

@@ -125,6 +125,16 @@ def webgpu_jobs(batches: Sequence[int], threads: int, *, with_eager: bool) -> It
             yield job("eager", name, _on(case, engines.on_webgpu), GPU_PACE)
 
 
+def opencl_jobs(batches: Sequence[int], threads: int) -> Iterator[Job]:
+    """Its rivals are the other backends."""
+    job = partial(Job, "opencl")
+    for name, case in _models(batches, threads):
+        yield job("models", name, _on(case, engines.model_on_every_backend), GPU_PACE)
+    for name, model in more_models.MODELS.items():
+        yield job("more models", name, partial(more_models.on_every_backend, model, threads), GPU_PACE)
+    yield job("decoding", decoding.CASE, partial(decoding.tokens_a_second, "opencl", threads))
+
+
 def _builder_jobs(backend: str, batches: Sequence[int], threads: int, pace: Pace) -> Iterator[Job]:
     for name, layout, batch in itertools.product(builder_models.NETWORKS, eager.LAYOUTS, batches):
         engines = partial(builder_models.beside_onnx, name, layout, batch, backend, threads)

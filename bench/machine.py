@@ -12,7 +12,7 @@ import crosskern as ck
 from crosskern.runtime import selection
 
 PEERS = ("onnxruntime", "onnxruntime-ep-webgpu", "openvino", "torch")
-PACKAGES = ("crosskern", "numpy", "numba", "wgpu", "onnx", *PEERS)
+PACKAGES = ("crosskern", "numpy", "numba", "wgpu", "pyopencl", "onnx", *PEERS)
 
 
 def cores() -> int:
@@ -27,10 +27,11 @@ def gpu() -> Any:
 
 
 def describe() -> dict[str, str]:
-    adapters = (found.device for found in ck.backends() if found.name == "webgpu" and found.available)
+    devices = {found.name: found.device for found in ck.backends()}
     return {
         "processor": f"{_processor()}, {cores()} cores",
-        "WebGPU adapter": next(adapters, None) or "none",
+        "WebGPU adapter": devices["webgpu"] or "none",
+        "OpenCL device": devices["opencl"] or "none",
         "system": f"{platform.platform()}, Python {platform.python_version()}",
         "versions": ", ".join(_versions()),
     }

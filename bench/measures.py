@@ -55,6 +55,16 @@ MEASURES = (
     Measure("Pooling on webgpu against PyTorch, resident", "webgpu bandwidth", "webgpu", PYTORCH),
     Measure("Matmul on webgpu against PyTorch, resident", "webgpu matmul", "webgpu", PYTORCH, "TFLOP/s"),
     Measure("Operators on webgpu against ONNX Runtime, host to host", "webgpu eager", "webgpu", ORT_WEBGPU),
+    *(
+        Measure(
+            f"{topic.capitalize()} on opencl against {rival}", f"opencl {topic}", "opencl", (rival,), unit
+        )
+        for topic, unit in (("models", "ms"), ("more models", "ms"), ("decoding", "tokens/s"))
+        for rival in ("webgpu", "cpu")
+    ),
+    Measure(
+        "Models on opencl against webgpu, resident", "opencl models", "opencl resident", ("webgpu resident",)
+    ),
     Measure("webgpu against cpu, host to host", "both backends", "webgpu", ("cpu",)),
     Measure("Models on cpu against ONNX Runtime", "cpu models", "cpu", ORT_CPU),
     Measure("Models on cpu against OpenVINO", "cpu models", "cpu", ("OpenVINO",)),

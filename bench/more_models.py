@@ -18,7 +18,7 @@ from bench.arrays import (
 )
 from bench.cases import TOKENS, load
 from bench.compare import Engines, Entry
-from bench.engines import CHECKED_INPUTS, Exam, from_host
+from bench.engines import BACKENDS, CHECKED_INPUTS, Exam, from_host
 from bench.networks import exported, speech
 from bench.networks.text import FREE_DIMENSIONS
 from bench.outcomes import Absent
@@ -103,6 +103,16 @@ def on_webgpu(model: Model, threads: int) -> Engines:
     if model.spelled_out:
         engines["ORT fused"] = lambda: (uncaptured if plain().with_cpu else captured)(peers.upgraded(source))
     return engines
+
+
+def on_every_backend(model: Model, threads: int) -> Engines:
+    source = model.make()
+    exam = _exam(model, source, threads)
+
+    def on(backend: str) -> Entry:
+        return from_host(load(source, backend, threads=threads), exam)
+
+    return {backend: partial(on, backend) for backend in BACKENDS}
 
 
 def _exam(model: Model, source: peers.Source, threads: int) -> Exam:

@@ -17,7 +17,7 @@ class Results:
     sections: dict[str, dict[str, Row]] = field(default_factory=dict)  # the rows, by case
 
     def record(self, section: str, case: str, row: Row) -> None:
-        """Once both backends have been timed on a case, they are also set against each other."""
+        """Once webgpu and cpu have been timed on a case, they are also set against each other."""
         self.sections.setdefault(section, {})[case] = row
         topic = section.partition(" ")[2]
         both = {

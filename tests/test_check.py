@@ -270,7 +270,7 @@ def test_cuts_and_random_numbers_without_a_seed_are_followed():
         return ops.nonzero(ops.less(ops.random_uniform_like(x), 0.5)) * 2
 
     found = json.loads(ck.check(sampled, {"x": X}).json())["backends"]
-    assert {"cpu", "webgpu"} <= found.keys()
+    assert {"cpu", "webgpu", "opencl"} <= found.keys()
     assert all(backend["ok"] and backend["outputs_agree"] for backend in found.values())
 
 

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.variants import COMPILING
+
 DEMO = Path(__file__).parents[1] / "examples" / "classify.py"
 
 
@@ -17,7 +19,7 @@ def run_demo(**environment):
     )
     assert done.returncode == 0, done.stdout + done.stderr
     assert "Traceback" not in done.stderr
-    for backend in ("cpu", "webgpu"):
+    for backend in COMPILING:
         assert re.search(rf"{backend} +identical", done.stdout), done.stdout
     return done.stdout
 
@@ -27,7 +29,7 @@ def test_every_backend_sees_an_egyptian_cat():
     top = re.search(r"^ +class +(.+)\n +285 Egyptian cat +(.+)$", output, re.MULTILINE)
     assert top, output
     probabilities = dict(zip(top[1].split(), map(float, top[2].split()), strict=True))
-    assert [probabilities["cpu"], probabilities["webgpu"]] == pytest.approx([0.966, 0.966], abs=0.002)
+    assert all(probabilities[backend] == pytest.approx(0.966, abs=0.002) for backend in COMPILING)
     assert "Largest difference" in output
 
 

@@ -1,4 +1,4 @@
-"""Installed outside the checkout, the package runs a model on both backends."""
+"""Installed outside the checkout, the package runs a model on each backend."""
 
 import os
 import subprocess
@@ -12,11 +12,11 @@ ROOT = Path(__file__).parent.parent
 PROGRAM = """
 import sys
 import numpy as np
-import crosskern as ck, crosskern_cpu, crosskern_webgpu
+import crosskern as ck, crosskern_cpu as cpu, crosskern_webgpu as webgpu, crosskern_opencl as opencl
 
-assert all(module.__file__.startswith(sys.argv[1]) for module in (ck, crosskern_cpu, crosskern_webgpu))
+assert all(module.__file__.startswith(sys.argv[1]) for module in (ck, cpu, webgpu, opencl))
 x, w = np.ones((1, 4, 16, 16), "float32"), np.ones((8, 4, 3, 3), "float32")
-for backend in "cpu", "webgpu":
+for backend in "cpu", "webgpu", "opencl":
     model = ck.compile(lambda x: ck.ops.global_max_pool(ck.ops.conv(x, w)), backend=backend)
     assert model(x).ravel().tolist() == [36] * 8
 """

@@ -112,14 +112,14 @@ def test_all_unsupported_nodes_are_listed_at_once(backend):
     assert named == ["first", "second", "third", "fourth"]
 
 
-def test_what_only_webgpu_refuses_is_listed_with_the_rest():
+def test_what_only_a_gpu_refuses_is_listed_with_the_rest(gpu):
     nodes = [
         node("Cast", "x", "wide", name="widen", to=onnx.TensorProto.DOUBLE),
         node("Neg", "wide", "y", name="negate"),
         node("SequenceConstruct", "x", "z", name="sequence"),
     ]
     with pytest.raises(ck.Unsupported) as caught:
-        ck.load(model(nodes, {"x": Spec(("n", 3), "float32")}, ["y", "z"]), backend="webgpu")
+        ck.load(model(nodes, {"x": Spec(("n", 3), "float32")}, ["y", "z"]), backend=gpu)
     assert all(repr(each.name) in str(caught.value) for each in nodes)
 
 

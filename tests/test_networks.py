@@ -8,8 +8,9 @@ import pytest
 import crosskern as ck
 from bench import networks, peers
 from bench.arrays import TOLERANCE, relative_error
+from tests.variants import COMPILING
 
-each_backend = pytest.mark.parametrize("backend", ["cpu", "webgpu"])
+each_backend = pytest.mark.parametrize("backend", COMPILING)
 each_layout = pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
 each_mobile_network = pytest.mark.parametrize("network", [networks.mobilenet_v2, networks.squeezenet])
 

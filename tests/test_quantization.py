@@ -23,6 +23,7 @@ from tests.arrays import assert_equal, channels_last, floats, values
 from tests.cases.quantization import i8, near_ties, scales, u8
 from tests.models import model, node
 from tests.test_cpu import python
+from tests.variants import COMPILING
 
 REFERENCE = {"backend": "reference"}
 
@@ -193,7 +194,7 @@ def test_an_integer_product_may_feed_a_softmax(compiling_backend):
     np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
-@pytest.mark.parametrize(("form", "device"), [("QDQ", "cpu"), ("QOperator", "cpu"), ("QOperator", "webgpu")])
+@pytest.mark.parametrize(("form", "device"), [("QDQ", "cpu"), *(("QOperator", name) for name in COMPILING)])
 def test_a_statically_quantized_network(form, device, tmp_path):
     feeds = networks.image_feeds(1)
 

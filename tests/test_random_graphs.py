@@ -10,6 +10,7 @@ import crosskern as ck
 from tests.arrays import assert_close, values
 from tests.graph_steps import STEPS
 from tests.strategies import examples
+from tests.variants import COMPILING
 
 graphs = dict(
     steps=st.lists(st.tuples(st.sampled_from(STEPS), st.integers(0, 999)), min_size=3, max_size=6),
@@ -50,7 +51,7 @@ def test_kernels_and_memory_plan(compiling_backend, steps, shape, kept):
     check_graph(compiling_backend, steps, shape, kept)
 
 
-@pytest.mark.parametrize("variant", ["cpu-tuned", "webgpu-tuned"], indirect=True)
+@pytest.mark.parametrize("variant", [f"{name}-tuned" for name in COMPILING], indirect=True)
 @examples(5)
 @given(**graphs)
 def test_guarded_kernels(variant, steps, shape, kept):

@@ -18,6 +18,7 @@ from tests.arrays import (
     floats,
     values,
 )
+from tests.variants import GPUS
 
 NAN, INF = np.nan, np.inf
 
@@ -111,7 +112,7 @@ def test_int64_is_never_narrowed():
 
 def test_float64_is_exact_or_refused(backend):
     widened = ck.compile(lambda x: ops.cast(ops.cast(x, to="float64") + 1e-10 - 1, to="float32"))
-    if backend == "webgpu":
+    if backend in GPUS:
         with pytest.raises(ck.Unsupported, match="float64"):
             widened(floats([1]))
     else:

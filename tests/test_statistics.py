@@ -231,12 +231,12 @@ def test_bad_arguments_are_named(function, inputs, attributes, message):
         ("Erf", 9, {}, [0, 2, 9, -9], [0, 0, 1, -1]),
     ],
 )
-def test_older_opsets_truncate_real_functions_of_integers(name, opset, attributes, x, expected):
+def test_older_opsets_truncate_real_functions_of_integers(gpu, name, opset, attributes, x, expected):
     x = np.array(x, "int32")
     proto = model([node(name, "x", "y", **attributes)], {"x": x}, opset=opset)
     assert_equal(ck.load(proto, backend="cpu")(x), np.array(expected, "int32"))
     with pytest.raises(ck.Unsupported, match="float64"):
-        ck.load(proto, backend="webgpu")(x)
+        ck.load(proto, backend=gpu)(x)
 
 
 def test_lrn_has_the_limit_of_any_window():

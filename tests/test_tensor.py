@@ -12,12 +12,13 @@ import crosskern as ck
 from crosskern import ops
 from tests.arrays import TYPES, assert_close, assert_equal, floats, values
 from tests.strategies import examples
+from tests.variants import GPUS
 
 
 @pytest.mark.parametrize("dtype", TYPES)
 def test_a_tensor_is_a_copy_on_its_backend(backend, dtype):
     x = values(3, 5, dtype=dtype)
-    if (backend, dtype) == ("webgpu", "float64"):
+    if backend in GPUS and dtype == "float64":
         with pytest.raises(ck.Unsupported, match=r"^tensor: .*float64"):
             ck.tensor(x, backend=backend)
         return
@@ -99,6 +100,6 @@ def test_dlpack_export_on_cpu():
     assert_equal(np.from_dlpack(-ck.tensor(values(2, 3), backend="cpu")), -values(2, 3))
 
 
-def test_no_dlpack_export_on_webgpu():
+def test_no_dlpack_export_on_a_gpu(gpu):
     with pytest.raises(ck.Unsupported, match="DLPack"):
-        np.from_dlpack(ck.tensor(values(2), backend="webgpu"))
+        np.from_dlpack(ck.tensor(values(2), backend=gpu))

@@ -11,6 +11,7 @@ from onnx.reference import ReferenceEvaluator
 import crosskern as ck
 from tests.conformance.lists import listed
 from tests.conformance.onnx_nodes import COUNTS_THE_OVERHANG, TESTS, assert_meets, data, kind, run
+from tests.variants import GPUS
 
 REFUSED = listed("onnx_refused.txt")
 AT_FAULT = listed("onnx_at_fault.txt")
@@ -37,7 +38,7 @@ def test_the_share_that_passes(backend):
 def test_node(name, backend):
     test = TESTS[name]
     inputs, expected = data(test)
-    if is_refused(name, backend) or (kind(test), backend) == ("float64", "webgpu"):
+    if is_refused(name, backend) or (kind(test) == "float64" and backend in GPUS):
         with pytest.raises(ck.Unsupported):
             run(test.model, inputs, backend)
     else:
@@ -116,7 +117,7 @@ def test_one_whose_graph_cannot_give_its_values(name, backend):
     """It wants log(1 + tiny) from a Log of a sum, and that sum is 1 in the tensor's type."""
     test = TESTS[name]
     [x], [expected] = data(test)
-    if (x.dtype, backend) == ("float64", "webgpu"):
+    if x.dtype == "float64" and backend in GPUS:
         return test_node(name, backend)
     tiny = -expected.max()
     assert tiny > 0 and x.dtype.type(1 + np.float64(tiny)) == 1

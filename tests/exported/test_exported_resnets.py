@@ -8,6 +8,7 @@ from bench import networks, peers
 from bench.arrays import TOLERANCE, relative_error
 from examples.imagenet import chelsea
 from tests.exported.torch_resnet import export
+from tests.variants import COMPILING
 
 EGYPTIAN_CAT = 285
 CAT_PROBABILITY = {"resnet18": 0.966, "resnet50": 0.796}
@@ -28,7 +29,7 @@ def path(request, network, tmp_path_factory):
     return path
 
 
-@pytest.mark.parametrize("backend", ["cpu", "webgpu"])
+@pytest.mark.parametrize("backend", COMPILING)
 def test_agrees_with_onnx_runtime_and_sees_the_cat(network, path, backend):
     model, referee = ck.load(path, backend=backend), peers.cpu(path)
     cat = chelsea()

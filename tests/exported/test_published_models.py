@@ -8,6 +8,7 @@ import crosskern as ck
 from bench import networks, peers
 from bench.arrays import QUANTIZED_TOLERANCE, SPEECH_TOLERANCE, TOLERANCE, cosine_error, relative_error
 from bench.networks import speech
+from tests.variants import COMPILING
 
 
 @pytest.mark.parametrize(
@@ -26,7 +27,7 @@ def test_minilm(make, tolerance, compiling_backend):
         assert cosine_error(actual, expected) <= tolerance, actual.shape
 
 
-@pytest.fixture(scope="module", params=["cpu", "webgpu"])
+@pytest.fixture(scope="module", params=COMPILING)
 def voice(request):
     model = ck.load(speech.piper(), backend=request.param)
     return lambda text, scales: model.run(speech.phoneme_feeds(text, scales))["output"]

@@ -37,8 +37,8 @@ def find_devices() -> list["Device"]:
     devices = [Device(adapter) for adapter in _adapters() if _can_run_kernels(adapter)]
     if not devices:
         raise BackendUnavailable(
-            f"no OpenCL driver was found whose device has a compiler and workgroups of {THREADS}; install your "
-            "GPU's driver, or on Debian and Ubuntu run `sudo apt-get install pocl-opencl-icd`"
+            f"no OpenCL driver was found whose device has a compiler and workgroups of {THREADS}; install "
+            "your GPU's driver, or on Debian and Ubuntu run `sudo apt-get install pocl-opencl-icd`"
         )
     return sorted(devices, key=lambda found: (found.is_software, bool(found.adapter.host_unified_memory)))
 
@@ -78,8 +78,11 @@ class Device(device.Device):
         with self.opened(), self.lock:
             self.fetch([])
             # Events cost every launch some time, so they have a queue of their own.
-            usual, events = self.queue, []
-            self.queue = cl.CommandQueue(self._context, properties=cl.command_queue_properties.PROFILING_ENABLE)
+            usual = self.queue
+            events: list[Any] = []
+            self.queue = cl.CommandQueue(
+                self._context, properties=cl.command_queue_properties.PROFILING_ENABLE
+            )
             self.transfers.queue, self.events = self.queue, events
             try:
                 work()

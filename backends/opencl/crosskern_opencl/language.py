@@ -11,7 +11,16 @@ from crosskern.ir.dtypes import BOOL, FLOAT16, DType
 
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}
 _ARITHMETIC = {"add": "+", "sub": "-", "mul": "*"}
-_INFIX = {**_ARITHMETIC, "div": "/", "and": "&", "or": "|", "xor": "^", "shr": ">>", "equal": "==", "less": "<"}
+_INFIX = {
+    **_ARITHMETIC,
+    "div": "/",
+    "and": "&",
+    "or": "|",
+    "xor": "^",
+    "shr": ">>",
+    "equal": "==",
+    "less": "<",
+}
 _OF_FLOATS = {
     "neg": "-{}",
     "abs": "fabs({})",

@@ -14,7 +14,9 @@ class Program(program.Program[Device]):
     def _execute(self, job: Job) -> list[Any]:
         device, queue, parameters = self.device, self.device.queue, job.shape.parameters
         outputs = {place: device.hold(job.shape.bytes[place]) for place in job.resident}
-        buffers = job.in_arena | self.constants | {p: held.buffer for p, held in (job.tensors | outputs).items()}
+        buffers = (
+            job.in_arena | self.constants | {p: held.buffer for p, held in (job.tensors | outputs).items()}
+        )
         device.transfers.write(job.writes)
         for step, _, (kernel, threads), workgroups in job.shape.work:
             kernel.set_arg(0, parameters[step.words])

@@ -1,6 +1,6 @@
 """Which kernel runs each primitive."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from ..ir import backend
@@ -113,6 +113,9 @@ class GpuBackend(backend.Backend):
 
     def wait(self, storage: pieces.Stored) -> None:
         pieces.wait(self.gpu, storage)
+
+    def seconds(self, work: Callable[[], object]) -> float:
+        return self.gpu.seconds(work) or super().seconds(work)
 
 
 def backends(devices: Sequence[Device], program: pieces.ProgramKind) -> list[GpuBackend]:

@@ -4,7 +4,7 @@ import os
 import threading
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, ClassVar
@@ -63,6 +63,10 @@ class Device(ABC):
     @abstractmethod
     def fetch(self, reads: Sequence[Read]) -> list[Array]:
         """Wait for all work so far, and then read these."""
+
+    def seconds(self, work: Callable[[], object]) -> float | None:
+        """The time of the kernels that `work` queues, by the device's clock. Without one, does nothing."""
+        return None
 
     @contextmanager
     def opened(self) -> Iterator[None]:

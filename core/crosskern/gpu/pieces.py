@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import islice
 from typing import Any, TypeAlias
 
@@ -75,12 +75,8 @@ class SplittingProgram:
         self._device, self._kind, self._graph, self._dispatch = device, kind, graph, dispatch
         self._dispatches = {node: dispatch(node) for node in graph.nodes}
         self._splitter = Splitter(graph, device.most_bytes)
+        self._whole: Program[Any] | None = None
         self._latest: tuple[Split, Program[Any]] | None = None
-
-    @cached_property
-    def _whole(self) -> Program[Any]:
-        with self._device.opened(), self._device.lock:
-            return self._program(self._graph)
 
     def _program(self, graph: Graph) -> Program[Any]:
         # The sizes of parts differ from shape to shape, so their kernels are not made for them.
@@ -92,6 +88,9 @@ class SplittingProgram:
 
     def __call__(self, bound: Bound) -> Run:
         if not self._splitter.is_needed(bound):
+            if self._whole is None:
+                with self._device.opened(), self._device.lock:
+                    self._whole = self._whole or self._program(self._graph)
             return self._whole(bound)
         with self._device.opened(), self._device.lock:
             if self._latest is None or not self._latest[0].holds(bound):

@@ -4,6 +4,7 @@ A backend's package offers `devices() -> Sequence[Backend]` under the entry poin
 best device first. It raises `BackendUnavailable`, with the cure, if there is none.
 """
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -80,6 +81,12 @@ class Backend(ABC):
 
     def wait(self, storage: Storage) -> None:  # noqa: B027
         """Return once the device has finished all its work. Like `download`, raise any fault behind it."""
+
+    def seconds(self, work: Callable[[], object]) -> float:
+        """For profiles: how long `work` takes, which runs a program and waits for it."""
+        start = time.perf_counter()
+        work()
+        return time.perf_counter() - start
 
 
 class HostBackend(Backend):

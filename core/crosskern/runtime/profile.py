@@ -3,7 +3,6 @@
 import itertools
 import json
 import os
-import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -58,12 +57,8 @@ class Profiler(Observer):
         return self._fastest(backend.compile(repeated, self.target.threads)(bound), inputs) / repeats
 
     def _fastest(self, run: Run, inputs: Sequence[Storage]) -> float:
-        times = []
-        for _ in range(_SAMPLES):
-            start = time.perf_counter()
-            self.target.backend.wait(run(inputs, True)[0])
-            times.append(time.perf_counter() - start)
-        return min(times)
+        backend = self.target.backend
+        return min(backend.seconds(lambda: backend.wait(run(inputs, True)[0])) for _ in range(_SAMPLES))
 
 
 def _bytes(node: Node, bound: Bound) -> int:

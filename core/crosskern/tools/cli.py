@@ -32,7 +32,7 @@ Inputs = Annotated[
     typer.Argument(help=".npy, .npz or .pb files, in order or as NAME=FILE. Without any, inputs are random."),
 ]
 File = Annotated[Path, typer.Argument(help="An ONNX file.")]
-BackendName = Annotated[str | None, typer.Option(help="auto, cpu, webgpu, webgpu:1 or reference.")]
+BackendName = Annotated[str | None, typer.Option(help="auto, cpu, webgpu, webgpu:1, opencl or reference.")]
 Threads = Annotated[int | None, typer.Option(help="For the cpu backend; all cores by default.")]
 Dims = Annotated[list[str] | None, typer.Option(help="NAME=SIZE for a free dimension, else 1.")]
 Seed = Annotated[int, typer.Option(min=0, help="For random inputs.")]

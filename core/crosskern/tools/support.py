@@ -11,7 +11,7 @@ from ..frontends.onnx_reader import CONTROL_FLOW, NEWEST_OPSET, OLDEST_OPSET
 from ..ir.dtypes import ALL, SIGNED, UNSIGNED, DType
 from ..runtime import selection
 
-_BACKENDS = "cpu", "webgpu"
+_BACKENDS = {"cpu": "cpu", "webgpu, opencl": "webgpu"}  # each column, and a backend that stands for it
 _HEADER = """# Operators
 
 <!-- Written by `make stub` from the definitions. Do not edit. -->
@@ -62,7 +62,7 @@ def table() -> str:
         first, last = min(schemas), max(schemas)
         types = set(_types(schemas[last], last))
         function = f"`{OPERATORS[name].name}`" if name in OPERATORS else ""
-        by_backend = (_shown(types.intersection(selection.named(b).dtypes)) for b in _BACKENDS)
+        by_backend = (_shown(types.intersection(selection.named(b).dtypes)) for b in _BACKENDS.values())
         rows.append([name, function, f"{first} to {last}" if first < last else str(last), *by_backend])
     lines = (f"| {' | '.join(row)} |" for row in rows)
     return "\n".join([_HEADER, *lines, "", f"Not supported: {', '.join(refused)}.", ""])

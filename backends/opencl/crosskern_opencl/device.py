@@ -1,9 +1,13 @@
 """One OpenCL device: its queue, its buffers and its kernels."""
 
+import atexit
+import os
+import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import pyopencl as cl
 
 from crosskern.gpu import device
@@ -19,13 +23,16 @@ from .transfers import Transfers
 _POINTER_BYTES = 8 * (MOST_OPERANDS + 2)  # of a kernel's arguments
 _MOST_SHARED_BYTES = 48 << 10  # no tile needs more
 
+# NVIDIA's compiler has a remark on every kernel.
+warnings.filterwarnings("ignore", category=cl.CompilerWarning)
+
 
 def _adapters() -> list[Any]:
     found = []
     with suppress(cl.Error):  # which is how the loader says that it has no platform
         for platform in cl.get_platforms():
             found += platform.get_devices()
-    return found
+    return list(dict.fromkeys(found))  # a driver may be registered twice
 
 
 def _can_run_kernels(adapter: Any) -> bool:
@@ -62,6 +69,14 @@ class Device(device.Device):
         self._context = cl.Context([self.adapter])
         self.queue = cl.CommandQueue(self._context)
         self.transfers = Transfers(self.queue, spins=not self.is_software)
+        atexit.register(self._close)
+
+    def _close(self) -> None:
+        """Keeps daemon threads out for good: one that Python ends inside pyopencl aborts the process."""
+        if os.getpid() == self.process:
+            self.lock.acquire()
+            with suppress(cl.Error):
+                self.queue.finish()
 
     def buffer(self, size: int) -> GpuBuffer:
         return cl.Buffer(self._context, cl.mem_flags.READ_WRITE, padded(size))
@@ -96,4 +111,8 @@ class Device(device.Device):
     def _compile(self, kernel: Kernel) -> tuple[Any, int]:
         # On a CPU, unrolled loops only slow the compiler.
         source = self.language.source(kernel, unrolls=not self.is_software)
-        return cl.Kernel(cl.Program(self._context, source).build(["-w"]), "run"), kernel.threads
+        compiled = cl.Kernel(cl.Program(self._context, source).build(["-w"]), "run")
+        # Without their types, pyopencl takes 10 µs to find out what the parameters are.
+        buffers = [None] * (len(kernel.views) + kernel.faults)
+        compiled.set_scalar_arg_dtypes([np.dtype(("V", 4 * len(kernel.parameters))), *buffers])
+        return compiled, kernel.threads

@@ -74,7 +74,7 @@ class OpenClC(Language):
         return f"({a} {_INFIX[op]} {b})"
 
     def neutral(self, kind: str, dtype: DType) -> str:
-        if kind != "max" or dtype.kind in "ub":
+        if kind in ("sum", "product") or dtype.kind in "ub":
             return f"({self.type(dtype)}){int(kind == 'product')}"
         return {"float": "-INFINITY", "short": "SHRT_MIN"}.get(own := self.type(dtype), f"{own.upper()}_MIN")
 

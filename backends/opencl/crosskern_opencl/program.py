@@ -19,12 +19,8 @@ class Program(program.Program[Device]):
         )
         device.transfers.write(job.writes)
         for step, _, (kernel, threads), workgroups in job.shape.work:
-            kernel.set_arg(0, parameters[step.words])
-            for number, place in enumerate(step.places, 1):
-                kernel.set_arg(number, buffers[place])
-            if step.faults:
-                kernel.set_arg(len(step.places) + 1, self.fault)
-            event = cl.enqueue_nd_range_kernel(queue, kernel, (workgroups * threads,), (threads,))
+            arguments = [buffers[place] for place in step.places] + [self.fault] * step.faults
+            event = kernel(queue, (workgroups * threads,), (threads,), parameters[step.words], *arguments)
             if device.events is not None:
                 device.events.append(event)
         for source, start, target, offset, size in job.copies:

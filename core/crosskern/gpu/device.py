@@ -42,7 +42,7 @@ class Device(ABC):
         self.compiled = lru_cache(MOST_KERNELS)(self._compile)
         self.arena, self.spares = Arena(self.buffer, self.most_bytes), Spares()
         self._constants: dict[int, GpuBuffer] = {}
-        self._process, self._is_open = os.getpid(), False
+        self.process, self._is_open = os.getpid(), False
 
     @abstractmethod
     def _open(self) -> None:
@@ -71,7 +71,7 @@ class Device(ABC):
     @contextmanager
     def opened(self) -> Iterator[None]:
         """Translates the driver's errors."""
-        if os.getpid() != self._process:  # touching it would hang
+        if os.getpid() != self.process:  # touching it would hang
             raise DeviceError(
                 f"{self.family}: a forked process cannot use its parent's GPU; start it with 'spawn'"
             )

@@ -6,7 +6,7 @@ static float smaller(float a, float b) { return a < b || isnan(a) ? a : b; }
 static ushort to_half(float x) {
     ushort bits;
     vstore_half_rte(x, 0, (half *)&bits);
-    return bits;
+    return isnan(x) ? 0x7e00 : bits;  // the usual NaN, whichever the device makes
 }
 
 static float from_half(ushort bits) { return vload_half(0, (const half *)&bits); }

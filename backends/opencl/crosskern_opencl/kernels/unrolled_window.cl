@@ -48,7 +48,7 @@ static int counted(int corner, int taps, int dilation, int low, int high) {
         % endfor
         % if weighted
         Value1 weights[{{ taps[0] }}][LANES];
-        const uint column = p.offset1 + i[RANK - 1] * STEP1{% for axis in others %} + {{ tap[loop.index0] }} * p.stride1_{{ axis }}{% endfor %};
+        const uint column = p.offset1 + i[{{ views[0].rank - 1 }}] * STEP1{% for axis in others %} + {{ tap[loop.index0] }} * p.stride1_{{ axis }}{% endfor %};
         EACH(tap, {{ taps[0] }}) load1(buffer1, column + tap * p.stride1_{{ first }}, STEP1, live, weights[tap]);
         % endif
         % for line, readers in lines

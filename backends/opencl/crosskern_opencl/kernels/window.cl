@@ -15,7 +15,7 @@
     int x[RANK], tap[RANK] = {0}, count = 0, in_run = 0;
     long winner = -1;
     EACH(axis, RANK) x[axis] = i[axis];
-    tap[{{ last }}] = i[{{ last }}];
+    tap[RANK - 1] = i[{{ last }}];  // where the weights have their channels
 
     % for axis in sliding
     for (tap[{{ axis }}] = 0; tap[{{ axis }}] < p.taps{{ axis }}; tap[{{ axis }}]++)

@@ -9,8 +9,15 @@ import pytest
 from bench import networks
 from crosskern.definitions import OPERATORS
 from crosskern.tools import support
+from tests.clusters import local_cluster
 
 ROOT = Path(__file__).parent.parent
+
+
+def examples_of(page):
+    examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    assert examples
+    return examples
 
 
 @pytest.mark.parametrize(
@@ -25,8 +32,7 @@ ROOT = Path(__file__).parent.parent
     ],
 )
 def test_the_examples_run(page, tmp_path, monkeypatch):
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    assert examples
+    examples = examples_of(page)
     monkeypatch.chdir(tmp_path)
     # One example defines an operator.
     monkeypatch.setattr("crosskern.definitions.operator.OPERATORS", dict(OPERATORS))
@@ -34,6 +40,17 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     names = {}
     for example in examples:
         exec(example, names)
+
+
+def test_the_example_for_a_scheduler_runs(tmp_path, monkeypatch):
+    [example] = examples_of("docs/dask.md")
+    [address] = re.findall(r"tcp://[\w:]+", example)
+    monkeypatch.chdir(tmp_path)
+    onnx.save(networks.squeezenet(), "model.onnx")
+    names = {}
+    with local_cluster() as cluster:
+        exec(example.replace(address, cluster.scheduler_address), names)
+    assert names["labels"].shape == (20,)
 
 
 def test_the_table_of_operators_is_current():

@@ -1,8 +1,9 @@
 """A Python function as the source of a `Model`."""
 
+import copy
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from ..definitions.builder import spec_of
 from ..ir.backend import Backend
@@ -14,6 +15,10 @@ from ..ir.views import View
 from ..runtime.values import Value
 from .snapshots import Snapshots
 from .tracing import Recording, Tracer
+
+
+def _left_behind(*arguments: Any, **keywords: Any) -> NoReturn:
+    raise InvalidArgument("run: a block has another type than its Dask array declares; expected that type")
 
 
 class Function:
@@ -39,6 +44,15 @@ class Function:
         self._snapshots = Snapshots()
         self.inputs: dict[str, Spec | None] = {p.name: None for p in required}
         self.outputs: dict[str, Spec | None] = {}
+
+    def for_types(self, dtypes: tuple[DType, ...]) -> "Function":
+        """A copy to send away, which need serve only inputs of these types."""
+        other = copy.copy(self)
+        other._seen = list(self._seen)
+        other._recordings = {key: found for key, found in self._recordings.items() if key == dtypes}
+        if other._recordings:  # it has the weights, which the function and the snapshots would each repeat
+            other._function, other._snapshots = _left_behind, Snapshots()
+        return other
 
     def choose(self, candidates: Sequence[Backend]) -> Sequence[Backend]:
         return candidates

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
@@ -11,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..ir.backend import Backend
-from ..ir.dtypes import Array
+from ..ir.dtypes import Array, DType
 from ..ir.errors import InvalidArgument, Unsupported, blamed_on
 from ..ir.spec import Spec
 from ..ir.views import View
@@ -58,6 +59,11 @@ def check_options(threads: int | None, math: Math) -> None:
         raise InvalidArgument(f"threads is {threads!r}; expected 1 to {MOST_THREADS}, or None for all cores")
 
 
+def _holds_dask_array(feeds: Mapping[str, ArrayLike]) -> bool:
+    kind = getattr(sys.modules.get("dask.array"), "Array", None)  # there is none until Dask is imported
+    return kind is not None and any(isinstance(value, kind) for value in feeds.values())
+
+
 class Model:
     """A compiled network, from `crosskern.compile` or `crosskern.load`. Threads may share it."""
 
@@ -65,6 +71,7 @@ class Model:
         check_options(threads, math)
         self._source = source
         self._request = selection.requested(backend), threads, math
+        self._parcels: dict[tuple[DType, ...], Any] = {}  # what Dask's workers get, by the inputs' types
         self._executors = [
             Executor(
                 partial(source.trace, choice), Target(choice, threads, math == "fast"), source.generalise
@@ -93,9 +100,16 @@ class Model:
         return self._executors[0].target.backend.name
 
     def run(self, feeds: Mapping[str, ArrayLike]) -> dict[str, Any]:
-        """Each output by name: a new array, or a `Tensor` if any input is one."""
+        """Each output by name: a new array, or a `Tensor` if any input is one.
+
+        If any is a Dask array, so are the outputs: the model is mapped lazily over the blocks of axis 0.
+        """
         executors = self._executors
         with blamed_on("run"):
+            if isinstance(feeds, Mapping) and _holds_dask_array(feeds):
+                from .blocks import map_blocks
+
+                return map_blocks(self, {name: feeds[name] for name in self._names(feeds)})
             values = self._admitted(feeds, executors[0].target.backend)
         try:
             results = executors[0].run(values)
@@ -123,7 +137,7 @@ class Model:
     def _observed(self, name: str, kind: type[Watcher], feeds: Mapping[str, ArrayLike]) -> Watcher:
         with blamed_on(name):
             values = self._admitted(feeds, self._executors[0].target.backend)
-        self.run(feeds)  # which settles the backend
+        self.run(dict(zip(self.inputs, map(wrap, values), strict=True)))  # which settles the backend
         backend = self._executors[0].target.backend
         self._run_once(values, backend, observer := self._observer(kind, backend))
         return observer
@@ -141,6 +155,10 @@ class Model:
         return {name: on_host(value) for name, value in executor.run(list(map(on_host, values))).items()}
 
     def _admitted(self, feeds: Mapping[str, ArrayLike], backend: Backend | None) -> Sequence[Value]:
+        return self._source.admit([runnable(name, feeds[name], backend) for name in self._names(feeds)])
+
+    def _names(self, feeds: Mapping[str, ArrayLike]) -> Iterable[str]:
+        """Those of the inputs, in order, which must be those of the feeds."""
         names = self._source.inputs
         if not isinstance(feeds, Mapping):
             raise InvalidArgument(
@@ -150,7 +168,7 @@ class Model:
             if name not in names or name not in feeds:
                 problem = "missing" if name in names else "unknown"
                 raise InvalidArgument(f"the input {name!r} is {problem}; expected {list(names)}")
-        return self._source.admit([runnable(name, feeds[name], backend) for name in names])
+        return names
 
     def __call__(self, *arrays: ArrayLike) -> Any:
         """Run on the inputs in order. Returns the output, or a tuple of them in order."""

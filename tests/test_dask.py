@@ -52,6 +52,8 @@ def loaded(nodes, inputs, **options):
 def dense(kind, weights=W, **options):
     if kind == "function":
         return ck.compile(lambda x: ops.relu(ops.matmul(x, weights)), **options)
+    if kind == "reads shapes":  # and so is traced again wherever it is built
+        return ck.compile(lambda x: ops.relu(ops.reshape(x, [x.shape[0], -1]) @ weights), **options)
     nodes = [models.node("MatMul", "x w", "product"), models.node("Relu", "product", "y")]
     proto = models.model(nodes, {"x": ck.Spec(("batch", 3), "float32")}, constants={"w": weights})
     return ck.load(proto, **options)
@@ -100,13 +102,13 @@ def test_the_cluster_listens_on_loopback_alone(client):
     assert {found.laddr.ip for found in sockets if found.status == psutil.CONN_LISTEN} == {LOOPBACK}
 
 
-@pytest.mark.parametrize("kind", ["function", "file"])
+@pytest.mark.parametrize("kind", ["function", "reads shapes", "file"])
 def test_a_cluster_gives_what_one_process_does(client, kind):
     model = dense(kind)
     assert_equal(model(blocks(X)).compute(scheduler=client), model(X))
 
 
-@pytest.mark.parametrize("kind", ["function", "file"])
+@pytest.mark.parametrize("kind", ["function", "reads shapes", "file"])
 @pytest.mark.parametrize(("threads", "expected"), [(None, 5), (2, 2)])
 def test_each_worker_gets_the_model_once_and_builds_it_once_for_its_cores(client, kind, threads, expected):
     client.run(start_afresh, 12)  # 6 for each: one for its other task, and 5 for a run
@@ -273,6 +275,8 @@ REFUSED = {name: (function, "depend on the blocks") for name, function in MIXING
     "range of all": (lambda x: ops.dynamic_quantize_linear(x)[0], "mixes the items"),
     "lookup": (lambda x: ops.gather(x, ops.argmax(x[:, 0, 0], axis=1, keepdims=False)), "gather mixes"),
     "reversed output": (lambda x: x[::-1], "mixes the items"),
+    "rotation": (lambda x: ops.concat(x, x, axis=0)[1 : x.shape[0] + 1], "mixes the items"),
+    "next": (lambda x: ops.pad(x, [0, 1], axes=[0])[1:], "pad mixes the items"),
     "seeded": (lambda x: ops.random_uniform_like(x, seed=1.0), "an item's place"),
     "python": (lambda x: x * (1 / x.shape[0]), "ties the size of the batch"),
     "reshape": (lambda x: ops.reshape(x, [7, -1]), "ties the size of the batch"),
@@ -297,7 +301,7 @@ def time_major(x):
 
 
 def recurrent(x, layout=1):
-    return ops.rnn(ops.reshape(x, [-1, 24, 6]), values(1, 2, 6), values(1, 2, 2), layout=layout)[0]
+    return ops.rnn(ops.reshape(x, [-1, 24, 6]), values(1, 2, 6), values(1, 2, 2), layout=layout)
 
 
 KEPT_APART = {

@@ -20,27 +20,17 @@ class Items:
         self._batch, self._entropy = batch, entropy
         # What holds data of the items, with the distance from one item to the next if that is known.
         self._held: dict[Buffer, int | None] = {view.buffer: present(view.strides[0]) for view in inputs}
-        self._placed: dict[
-            Buffer, str
-        ] = {}  # what depends on an item's place or the batch's size, since when
-        self._counted: set[Buffer] = (
-            set()
-        )  # what comes from counting the items, and so may be their addresses
+        # What depends on an item's place or on the batch's size, with the node at which that began.
+        self._placed: dict[Buffer, str] = {}
+        self._counted: set[Buffer] = set()  # what comes from counting the items, and so may address them
+        self._padded: dict[Buffer, str] = {}  # a batch with a default after it, fit only to be indexed
 
     def follow(self, node: Node) -> None:
         operands, output = node.operands, node.output.buffer
-        is_counted = self._counts(node) or any(view.buffer in self._counted for view in operands)
         crosses = self._crosses(node)
-        if crosses and isinstance(node.primitive, Gather | Scatter) and operands[-1].buffer in self._counted:
-            # This is how indexing within each item is spelled over a flat batch, so it is taken on trust.
-            self._held[output] = None
-            if isinstance(node.primitive, Scatter):
-                self._counted.add(output)
-                return
-            if operands[0].buffer in self._placed:
-                self._placed[output] = self._placed[operands[0].buffer]
-            if operands[0].buffer in self._held:
-                return
+        if crosses and self._indexes(node):
+            return
+        self._require_unpadded(*operands)
         if held := [view for view in operands if view.buffer in self._held]:
             runs = {self._run(view, node.label) for view in held} - {None}
             if crosses or len(runs) > 1:
@@ -48,7 +38,7 @@ class Items:
             self._hold(node, next(iter(runs), None))
         if any(view.buffer in self._entropy for view in operands):
             return  # fresh random numbers are as good in one place as in another
-        if is_counted:
+        if self._counts(node) or any(view.buffer in self._counted for view in operands):
             self._counted.add(output)
         if earlier := [self._placed[view.buffer] for view in operands if view.buffer in self._placed]:
             self._placed[output] = earlier[0]
@@ -57,13 +47,40 @@ class Items:
 
     def require_apart(self, label: str, output: View) -> None:
         """For a result whose axis 0 is the batch."""
+        self._require_unpadded(output)
         if output.buffer in self._held and self._run(output, label) not in (1, None):
             raise _mixes(label)
-        if culprit := self._placed.get(output.buffer, label if self._is_table(output) else None):
+        if culprit := self._placed.get(output.buffer, label if self._is_picked(output) else None):
             raise Unsupported(
                 f"{culprit} depends on the size of the batch or on an item's place in it, "
                 "so the result would depend on the blocks"
             )
+
+    def _indexes(self, node: Node) -> bool:
+        """Follow it if it is a step of indexing within each item, spelled over the flat batch.
+
+        Indices that come from counting the items are trusted to do that.
+        """
+        source, output = node.operands[0], node.output.buffer
+        match node.primitive:
+            case Pad(before) if all(same(size, 0) for size in before):
+                self._padded[output] = node.label
+            case Scatter() if source.buffer in self._counted:
+                self._counted.add(output)
+                self._held[output] = None
+                return True
+            case Gather() if node.operands[1].buffer in self._counted:
+                self._held[output] = None
+            case _:
+                return False
+        if source.buffer in self._placed or self._is_picked(source):
+            self._placed[output] = self._placed.get(source.buffer, node.label)
+        return True
+
+    def _require_unpadded(self, *views: View) -> None:
+        for view in views:
+            if view.buffer in self._padded:
+                raise _mixes(self._padded[view.buffer])
 
     def _grows(self, *sizes: object) -> bool:
         return any(depends_on(size, self._batch) for size in sizes)
@@ -82,8 +99,10 @@ class Items:
         axis, distance = self._axis(view, label), self._held[view.buffer]
         if not distance:
             return None
-        run, rest = divmod(distance, present(view.strides[axis]))
-        if rest or present(view.shape[axis]) % (run * self._batch.present):
+        stride, count = present(view.strides[axis]), self._batch.present
+        run, rest = divmod(distance, stride)
+        is_shifted = present(view.offset) % (distance * count) + (run - 1) * stride >= distance
+        if rest or is_shifted or present(view.shape[axis]) % (run * count):
             raise _mixes(label)
         return run
 
@@ -124,9 +143,9 @@ class Items:
 
     def _measures(self, node: Node) -> bool:
         leaves = (leaf.value for expr in node.primitive.expressions for leaf in expr.walk())
-        return self._grows(*leaves) or any(map(self._is_table, node.operands))
+        return self._grows(*leaves) or any(map(self._is_picked, node.operands))
 
-    def _is_table(self, view: View) -> bool:
+    def _is_picked(self, view: View) -> bool:
         """Whether the batch picks from a buffer that is the same for any batch, as in `table[:batch]`."""
         walked = (size for size, stride in zip(view.shape, view.strides, strict=True) if not same(stride, 0))
         return not self._grows(view.buffer.size) and self._grows(view.offset, *walked)

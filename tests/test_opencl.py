@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pyopencl
 import pytest
 
 import crosskern as ck
@@ -77,6 +78,6 @@ def test_work_that_the_driver_reports_as_failed_is_an_error(device, monkeypatch,
     given = ck.tensor(x, backend="opencl") if resident else x
     with monkeypatch.context() as patch, pytest.raises(ck.DeviceError, match=r"opencl: .* failed"):
         # As a lost device would. PoCL cannot be made to fail an event, so the error is from another call.
-        patch.setattr("pyopencl.wait_for_events", lambda events: device.buffer(2**50))
+        patch.setattr("pyopencl.wait_for_events", lambda events: pyopencl.Buffer(device.queue.context, 0, 0))
         np.asarray(model(given))
     np.testing.assert_array_equal(np.asarray(model(given)), x @ x)

@@ -1,5 +1,7 @@
 """What the GPU backends have in common: tiles, limits, and how they use a device."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import numpy as np
@@ -81,6 +83,26 @@ def test_runs_that_are_encoded_ahead_see_their_own_inputs(gpu, resident):
 def test_large_arrays_cross_the_bus_whole(gpu):
     x = np.random.default_rng(0).integers(0, 255, 9_000_003, "uint8")  # several shares, and no whole words
     np.testing.assert_array_equal(ck.tensor(x, backend=gpu).numpy(), x)
+
+
+def test_an_interrupted_copy_leaves_no_thread_writing(monkeypatch):
+    go, wait = threading.Event(), host.wait
+
+    def interrupted(futures):
+        monkeypatch.setattr(host, "wait", lambda futures: (go.set(), wait(futures)))
+        raise KeyboardInterrupt
+
+    source, target = np.ones(host.LEAST_STAGED, "uint8"), np.zeros(host.LEAST_STAGED, "uint8")
+    with ThreadPoolExecutor(1) as busy:
+        busy.submit(go.wait)
+        monkeypatch.setattr(host, "_copiers", busy)
+        monkeypatch.setattr(host, "_MOST_THREADS", 2)
+        monkeypatch.setattr(host, "wait", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            host.copy(target, source)
+        is_whole = target.all()
+        go.set()
+    assert is_whole
 
 
 @pytest.fixture

@@ -174,6 +174,18 @@ def test_an_exit_while_another_thread_compiles(python):
     """)
 
 
+def test_a_thread_that_outlives_the_main_one_can_compile_and_run(python, compiling_backend):
+    script = """
+        os.cpu_count = lambda: 2  # so that a large array is copied in shares
+        def late():
+            threading.main_thread().join()
+            large = np.arange(2**21, dtype="int32")
+            np.testing.assert_array_equal(ck.ops.neg(large, backend=sys.argv[1]), -large)
+        threading.Thread(target=late).start()
+    """
+    python(script, compiling_backend)
+
+
 def test_an_exit_with_a_result_that_nobody_waited_for(python, compiling_backend):
     python("t = ck.tensor(x, backend=sys.argv[1]); t = t @ t @ t @ t", compiling_backend)
 

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 
 import numpy as np
 
@@ -27,12 +28,18 @@ def copy(target: Array, source: Array) -> None:
     if threads < 2:
         target[...] = source
         return
-    first, *rest = zip(np.array_split(target, threads), np.array_split(source, threads), strict=True)
-    others = [_copiers.submit(np.copyto, *part) for part in rest]
+    parts = list(zip(np.array_split(target, threads), np.array_split(source, threads), strict=True))
+    others = []
     try:
-        np.copyto(*first)
-    finally:
+        with suppress(RuntimeError):  # a pool takes no work once the main thread has ended
+            for part in parts[:-1]:
+                others.append(_copiers.submit(np.copyto, *part))
+        for part in parts[len(others) :]:
+            np.copyto(*part)
         wait(others)
+    except BaseException:  # such as Ctrl-C: the next run must not find them writing to its staging memory
+        wait(others)
+        raise
 
 
 def wait_until(is_done: Callable[[], bool], *, spins: bool) -> None:

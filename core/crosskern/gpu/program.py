@@ -135,7 +135,11 @@ class Program(ABC, Generic[D]):
         kernels = [self.steps[number].kernels[choice] for number, choice in choices]
         distinct = list(dict.fromkeys(kernels))
         with self.device.opened(), ThreadPoolExecutor() as pool:
-            compiled = dict(zip(distinct, pool.map(self.device.compiled, distinct), strict=True))
+            try:
+                results = pool.map(self.device.compiled, distinct)
+            except RuntimeError:  # a pool takes no work once the main thread has ended
+                results = map(self.device.compiled, distinct)
+            compiled = dict(zip(distinct, results, strict=True))
         self._compiled.update(zip(choices, map(compiled.get, kernels), strict=True))
 
     def _run(self, shape: Shape, inputs: Sequence[Array | Held], resident: bool) -> list[Any]:

@@ -1,5 +1,6 @@
 """Finds the backends, and decides which one a call runs on."""
 
+import concurrent.futures.thread  # noqa: F401  # for backends: it cannot be imported after the main thread
 import os
 import sys
 import threading

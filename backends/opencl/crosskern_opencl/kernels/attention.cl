@@ -28,10 +28,10 @@ static float weight(float x, float peak) { return exp(x - (peak == -INFINITY ? 0
 % endmacro
 
 % macro stage(name, view, quads)
-    for (int quad = own; quad < TILE * {{ quads }}; quad += THREADS) {
-        const int key = first + quad / {{ quads }};
-        {{ load_quad(view, "start%d + min(key, p.keys - 1) * p.stride%d_%d + quad %% %s * 4" % (view, view, batch, quads)) }}
-        {{ name }}[quad] = key < p.keys ? (float4)(lanes[0], lanes[1], lanes[2], lanes[3]) : (float4)0;
+    for (int slot = own; slot < TILE * {{ quads }}; slot += THREADS) {
+        const int key = first + slot / {{ quads }};
+        {{ load_quad(view, "start%d + min(key, p.keys - 1) * p.stride%d_%d + slot %% %s * 4" % (view, view, batch, quads)) }}
+        {{ name }}[slot] = key < p.keys ? (float4)(lanes[0], lanes[1], lanes[2], lanes[3]) : (float4)0;
     }
 % endmacro
 
@@ -108,8 +108,8 @@ static float weight(float x, float peak) { return exp(x - (peak == -INFINITY ? 0
         const bool is_zero = {{ {"none": "p.keys == 0", "masked": "mass == 0", "nan": "!(mass > 0)"}[zeroed] }};
         i[COLUMN] = 0;
         EACH(w, WIDE) {
-            const float4 quad = mixed[w] * (is_zero ? 0 : 1 / mass);
-            const float lanes[] = {quad.x, quad.y, quad.z, quad.w};
+            const float4 four = mixed[w] * (is_zero ? 0 : 1 / mass);
+            const float lanes[] = {four.x, four.y, four.z, four.w};
             store(output, place(p, i) + 4 * w, 1, 4, lanes);
         }
     }

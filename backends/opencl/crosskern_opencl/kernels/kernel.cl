@@ -36,8 +36,8 @@ static {{ T }} read{{ n }}(Buffer{{ n }} buffer, uint at) { return {{ "vload_hal
 
 static void load{{ n }}(Buffer{{ n }} buffer, uint at, int step, int count, {{ T }} *lanes) {
     % if view.pattern == "vector"
-    const {{ T }}4 quad = {{ "vloada_half4(at / 4, buffer)" if is_half else "((global const %s4 *)buffer)[at / 4]" % T }};
-    {% for lane in range(4) %}lanes[{{ lane }}] = quad.s{{ lane }}{{ normal }}; {% endfor %}
+    const {{ T }}4 four = {{ "vloada_half4(at / 4, buffer)" if is_half else "((global const %s4 *)buffer)[at / 4]" % T }};
+    {% for lane in range(4) %}lanes[{{ lane }}] = four.s{{ lane }}{{ normal }}; {% endfor %}
     % elif view.pattern == "repeat"
     const {{ T }} value = read{{ n }}(buffer, at);
     EACH(lane, LANES) lanes[lane] = value;
@@ -50,8 +50,8 @@ static void write(Buffer buffer, uint at, Value value) { {{ "vstore_half_rte(val
 
 static void store(Buffer buffer, uint at, int step, int count, const Value *lanes) {
     % if view.pattern == "vector"
-    const {{ T }}4 quad = ({{ T }}4)(lanes[0], lanes[1], lanes[2], lanes[3]);
-    {{ "vstorea_half4_rte(quad, at / 4, buffer)" if is_half else "((global %s4 *)buffer)[at / 4] = quad" % T }};
+    const {{ T }}4 four = ({{ T }}4)(lanes[0], lanes[1], lanes[2], lanes[3]);
+    {{ "vstorea_half4_rte(four, at / 4, buffer)" if is_half else "((global %s4 *)buffer)[at / 4] = four" % T }};
     % else
     EACH(lane, LANES) if (lane == 0 || lane < count) write(buffer, at + step * lane, lanes[lane]);
     % endif

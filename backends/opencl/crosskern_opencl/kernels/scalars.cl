@@ -23,7 +23,7 @@ static float exact_div(float a, float b) {
     const float left = fma(-near, bottom, top);
     const float next = as_float(as_int(near) + (left > 0 ? 1 : -1));
     const float best = fabs(fma(-next, bottom, top)) < fabs(left) ? next : near;
-    return as_float(as_int(rough) + as_int(best) - as_int(first));
+    return as_float(as_int(rough) + (as_int(best) - as_int(first)));
 }
 
 // The built-in one may be 16 units off, even where the result is a small integer.

@@ -50,10 +50,10 @@ static {{ Packed }} fetch{{ side }}(Buffer{{ side }} buffer, uint at, int step, 
     % endif
 }
 
-static Quad unpack{{ side }}({{ Packed }} quad) { return {{ "vloada_half4(0, (const half *)&quad)" if is_half else "convert_%s4(quad)" % T }}; }
+static Quad unpack{{ side }}({{ Packed }} four) { return {{ "vloada_half4(0, (const half *)&four)" if is_half else "convert_%s4(four)" % T }}; }
 % endfor
 
-static Term part(Quad quad, int lane) { return lane == 0 ? quad.x : lane == 1 ? quad.y : lane == 2 ? quad.z : quad.w; }
+static Term part(Quad four, int lane) { return lane == 0 ? four.x : lane == 1 ? four.y : lane == 2 ? four.z : four.w; }
 
 static void finish(TAKES_ALL, int *i, int row, int column, Quad total) {
     const int live = p.columns - column;
@@ -111,18 +111,18 @@ static void finish(TAKES_ALL, int *i, int row, int column, Quad total) {
         local Quad *lefts = rights + DEPTH * WIDE;
         EACH(n, LEFT_LOADS) {
             const int row = (n * THREADS + own) / DEEP;
-            const Quad quad = unpack0(next_left[n]);
-            if (SLICES > 1) lefts[own % DEEP * ROWS + row] = quad;
-            else EACH(lane, 4) ((local Term *)lefts)[(own % DEEP * 4 + lane) * 4 * PITCH + row] = part(quad, lane);
+            const Quad four = unpack0(next_left[n]);
+            if (SLICES > 1) lefts[own % DEEP * ROWS + row] = four;
+            else EACH(lane, 4) ((local Term *)lefts)[(own % DEEP * 4 + lane) * 4 * PITCH + row] = part(four, lane);
         }
         EACH(n, RIGHT_LOADS) rights[n * THREADS + own] = unpack1(next_right[n]);
         barrier(CLK_LOCAL_MEM_FENCE);
         {{ fetch("step + DEPTH") }}
 
         EACH(turn, DEEP / SLICES) EACH(lane, 4) {
-            const uint quad = turn * SLICES + (SLICES == 1 ? 0 : slice), k = quad * 4 + lane;
+            const uint slot = turn * SLICES + (SLICES == 1 ? 0 : slice), k = slot * 4 + lane;
             EACH(r, OWN_ROWS) {
-                const Term a = SLICES == 1 ? part(lefts[k * PITCH + r / 4 * DOWN + y], r % 4) : part(lefts[quad * ROWS + OWN_ROW(r)], lane);
+                const Term a = SLICES == 1 ? part(lefts[k * PITCH + r / 4 * DOWN + y], r % 4) : part(lefts[slot * ROWS + OWN_ROW(r)], lane);
                 EACH(q, OWN_QUADS) sums[r][q] += a * rights[k * WIDE + q * ACROSS + x];
             }
         }
@@ -136,10 +136,10 @@ static void finish(TAKES_ALL, int *i, int row, int column, Quad total) {
     % else
     EACH(r, OWN_ROWS) EACH(q, OWN_QUADS) tiles[(slice * ROWS + OWN_ROW(r)) * WIDE + q * ACROSS + x] = sums[r][q];
     barrier(CLK_LOCAL_MEM_FENCE);
-    for (int quad = own; quad < ROWS * WIDE; quad += THREADS) {
+    for (int slot = own; slot < ROWS * WIDE; slot += THREADS) {
         Quad total = 0;
-        EACH(other, SLICES) total += tiles[other * ROWS * WIDE + quad];
-        finish(ALL, i, top + quad / WIDE, left + quad % WIDE * 4, total);
+        EACH(other, SLICES) total += tiles[other * ROWS * WIDE + slot];
+        finish(ALL, i, top + slot / WIDE, left + slot % WIDE * 4, total);
     }
     % endif
 % endblock

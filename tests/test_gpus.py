@@ -1,5 +1,7 @@
 """What the GPU backends have in common: tiles, limits, and how they use a device."""
 
+import linecache
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
@@ -9,7 +11,7 @@ import pytest
 
 import crosskern as ck
 from crosskern.api.tensor import unwrap
-from crosskern.gpu import host
+from crosskern.gpu import faults, host
 from crosskern.gpu.planning import products, tiles
 from crosskern.runtime import selection
 from crosskern.runtime.executor import Executor
@@ -132,6 +134,55 @@ def test_a_fault_reaches_what_is_computed_from_it_and_nothing_else(on_device, as
             with pytest.raises(ck.InvalidArgument, match=r"^gather: an index is out of range"):
                 ask(spoiled)
     np.testing.assert_array_equal(later.numpy(), [2, 1])
+
+
+def is_interrupted_somewhere_new(work, tried):
+    """Does the work, but raises Ctrl-C at the first line of GPU code that is not among those `tried`."""
+
+    def trace(frame, event, _):
+        path, module = frame.f_code.co_filename, frame.f_globals.get("__name__", "")
+        if not module.startswith(("crosskern.gpu", "crosskern_")) or frame.f_code.co_name == "give_back":
+            return None  # Python ignores what a finaliser raises
+        place = path, frame.f_lasti, frame.f_lineno, frame.f_back.f_lineno
+        # Tracing can also raise between a block and its lock's release, where no signal is handled.
+        if event == "line" and place not in tried and "with " not in linecache.getline(path, frame.f_lineno):
+            tried.add(place)
+            raise KeyboardInterrupt
+        return trace
+
+    usual = sys.gettrace()
+    try:
+        sys.settrace(trace)
+        work()
+    except KeyboardInterrupt:
+        return True
+    finally:
+        sys.settrace(usual)
+    return False
+
+
+def test_ctrl_c_at_any_line_leaves_results_and_faults_right(gpu, monkeypatch):
+    monkeypatch.setattr(faults, "_ENTRIES", 4)
+    name, table, random = variants.with_limit(gpu, 2**20 + 32), integers(10), np.random.default_rng(0)
+    model = ck.compile(lambda at: ck.ops.gather(table, at) * 2, backend=name)
+
+    def work():
+        selection.named(name).gpu.arena.clear()
+        for size in 2, 2, 50:  # the arena grows
+            at = random.integers(10, size=size)
+            np.testing.assert_array_equal(model(at), 2 * table[at])
+        *good, bad = (model(ck.tensor(given, backend=name)) for given in [at] * 4 + [at + 10])
+        with pytest.raises(ck.InvalidArgument, match="out of range"):
+            bad.wait()
+        np.testing.assert_array_equal(good[-1].numpy(), 2 * table[at])
+
+    work()
+    tried = set()
+    while is_interrupted_somewhere_new(work, tried):
+        at = random.integers(10, size=50)
+        np.testing.assert_array_equal(model(at), 2 * table[at])
+        work()
+    assert len(tried) > 100
 
 
 def test_a_fault_before_a_cut_reaches_a_result_on_the_host(gpu):

@@ -111,10 +111,10 @@ class Mapper:
     def map(self, buffers: Iterable[Any]) -> None:
         self._round += 1
         self._request.userdata1 = ffi.cast("void *", self._round)
-        for buffer in buffers:
-            mode = wgpu.MapMode.READ if buffer.usage & wgpu.BufferUsage.MAP_READ else wgpu.MapMode.WRITE
-            checked.wgpuBufferMapAsync(buffer._internal, mode, 0, buffer.size, self._request[0])
         try:
+            for buffer in buffers:
+                mode = wgpu.MapMode.READ if buffer.usage & wgpu.BufferUsage.MAP_READ else wgpu.MapMode.WRITE
+                checked.wgpuBufferMapAsync(buffer._internal, mode, 0, buffer.size, self._request[0])
             self.wait()
         finally:
             self._round += 1

@@ -27,7 +27,10 @@ class Attachments:
 
 
 class Arena:
-    """The queue takes runs in turn, so all programs share one arena."""
+    """The queue takes runs in turn, so all programs share one arena.
+
+    Attachments go before their buffer does: Ctrl-C in between must not leave a step bound to an old one.
+    """
 
     def __init__(self, allocate: Callable[[int], GpuBuffer], most_bytes: int) -> None:
         self._allocate, self._most_bytes = allocate, most_bytes
@@ -39,12 +42,12 @@ class Arena:
         old = self._buffers.get(number)
         if old is None or old.size < size:
             doubled = min(2 * old.size, self._most_bytes) if old else 0  # so that it seldom grows again
-            self._buffers[number] = self._allocate(max(size, doubled))
             for attached in self.attachments.values() if old else ():
                 attached.bindings = {s: kept for s, kept in attached.bindings.items() if old not in kept[0]}
                 attached.ahead = None
+            self._buffers[number] = self._allocate(max(size, doubled))
         return self._buffers[number]
 
     def clear(self) -> None:
-        self._buffers.clear()
         self.attachments.clear()
+        self._buffers.clear()

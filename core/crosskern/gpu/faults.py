@@ -50,12 +50,13 @@ class Ledger:
         self._device = device
         self._flags, self._zero = device.buffer(_ENTRIES * FAULT.itemsize), device.buffer(FAULT.itemsize)
         device.write(self._zero, np.zeros(1, FAULT))
+        self._all = Read(self._flags, _ENTRIES, FAULT)
         self._unknown: list[Outcome] = []
 
     def enter(self, flag: GpuBuffer, messages: Mapping[int, str]) -> tuple[Outcome, list[Copy]]:
         """The copies take the flag and clear it. They must be submitted after the run."""
         if len(self._unknown) == _ENTRIES:
-            self.fetch([], self._unknown)
+            self.settle(*self._device.fetch([self._all]))
         word, entry = FAULT.itemsize, len(self._unknown)
         self._unknown.append(Outcome(messages))
         return self._unknown[-1], [
@@ -65,9 +66,7 @@ class Ledger:
 
     def reads(self, outcomes: Iterable[Outcome]) -> list[Read]:
         """What must be read and given to `settle`, for these to be known."""
-        return (
-            [Read(self._flags, _ENTRIES, FAULT)] if any(not outcome.is_known for outcome in outcomes) else []
-        )
+        return [self._all] if any(not outcome.is_known for outcome in outcomes) else []
 
     def settle(self, flags: Array) -> None:
         for outcome, flag in zip(self._unknown, flags.tolist(), strict=False):

@@ -4,13 +4,19 @@ import json
 import os
 import subprocess
 import sys
+import threading
+from contextlib import contextmanager
+from functools import partial
+from unittest import mock
 
 import numpy as np
 import pyopencl
 import pytest
 
 import crosskern as ck
+from crosskern.gpu import host
 from crosskern.runtime import selection
+from crosskern_opencl.device import find_devices
 from tests.arrays import assert_close, integers, values
 
 
@@ -34,6 +40,72 @@ def test_without_pyopencl_it_says_what_to_install():
 def test_without_a_driver_it_says_what_to_install():
     found = devices("import pyopencl; pyopencl.get_platforms = list")
     assert "pocl-opencl-icd" in found["opencl"]["reason"] and found["cpu"]["available"]
+
+
+def test_pocl_without_a_cache_folder_says_how_to_give_it_one(tmp_path):
+    (blocked := tmp_path / "a file").touch()
+    found = devices(POCL_CACHE_DIR=str(blocked / "cache"))["opencl"]
+    assert (
+        "POCL_CACHE_DIR" in found["reason"] if not found["available"] else "Portable" not in found["device"]
+    )
+
+
+def test_a_pyopencl_that_does_not_load_is_only_unavailable():
+    found = devices("sys.modules['pyopencl._cl'] = None")
+    assert "pyopencl does not load" in found["opencl"]["reason"] and found["cpu"]["available"]
+
+
+def test_a_broken_or_old_driver_hides_no_other(device, monkeypatch):
+    broken = mock.Mock(get_devices=lambda: pyopencl.Buffer(device.queue.context, 0, 0))
+    clover = mock.Mock(version="OpenCL 1.1 Mesa 22.3.6", profile="FULL_PROFILE", max_work_group_size=256)
+    platforms = [
+        broken,
+        mock.Mock(get_devices=lambda: [clover]),
+        mock.Mock(get_devices=lambda: [device.adapter]),
+    ]
+    monkeypatch.setattr(pyopencl, "get_platforms", lambda: platforms)
+    assert [found.adapter for found in find_devices()] == [device.adapter]
+
+
+@contextmanager
+def stalled(device):
+    """Holds up the device's queue, and fails if a call waits for it where Ctrl-C could not end that."""
+    gate = pyopencl.UserEvent(device.queue.context)
+    release = partial(gate.set_status, pyopencl.command_execution_status.COMPLETE)
+    (rescue := threading.Timer(60, release)).start()
+    try:
+        yield lambda: pyopencl.enqueue_barrier(device.queue, wait_for=[gate])
+    finally:
+        rescue.cancel()
+        assert gate.command_execution_status > 0, "it waited in the driver"
+        release()
+
+
+def test_ctrl_c_ends_a_wait_that_needs_new_pinned_memory(device, monkeypatch):
+    tensor = ck.tensor(x := integers(9), backend="opencl")
+    device.transfers._pinned.clear()
+    with stalled(device) as stall, monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        stall()
+        patch.setattr(host, "wait_until", mock.Mock(side_effect=KeyboardInterrupt))
+        tensor.numpy()
+    np.testing.assert_array_equal(tensor.numpy(), x)
+
+
+def test_ctrl_c_ends_a_profile_and_later_work_still_follows_it(device):
+    tensor, results = ck.tensor(x := integers(9), backend="opencl"), []
+    ck.ops.neg(tensor).wait()
+
+    def work():
+        stall()
+        results.append(ck.ops.neg(ck.ops.neg(tensor)))
+        raise KeyboardInterrupt
+
+    with stalled(device) as stall:
+        with pytest.raises(KeyboardInterrupt):
+            device.seconds(work)
+        later = ck.ops.neg(results[0])
+    np.testing.assert_array_equal(later.numpy(), -x)
+    assert device.events is None
 
 
 def test_it_needs_no_cache_of_pyopencls(tmp_path):

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from importlib import import_module
 from importlib.util import find_spec
 
 from crosskern.ir.backend import Backend
@@ -13,6 +14,10 @@ def devices() -> Sequence[Backend]:
         raise BackendUnavailable("pyopencl is not installed; run `pip install 'crosskern[opencl]'`")
     # Drivers cache kernels themselves, and pyopencl's own cache fails where it is corrupt or read-only.
     os.environ.setdefault("PYOPENCL_NO_CACHE", "1")
+    try:
+        import_module("pyopencl")
+    except ImportError as error:  # as on Windows, where the loader's library comes with a driver
+        raise BackendUnavailable(f"pyopencl does not load ({error}); install your GPU's driver") from error
 
     from crosskern.gpu.backend import backends
 

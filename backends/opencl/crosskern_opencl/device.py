@@ -31,21 +31,29 @@ def _adapters() -> list[Any]:
     found = []
     with suppress(cl.Error):  # which is how the loader says that it has no platform
         for platform in cl.get_platforms():
-            found += platform.get_devices()
+            with suppress(cl.Error):  # a broken driver must not hide the others
+                found += platform.get_devices()
     return list(dict.fromkeys(found))  # a driver may be registered twice
 
 
 def _can_run_kernels(adapter: Any) -> bool:
     is_able = adapter.available and adapter.compiler_available and adapter.endian_little
-    return bool(is_able and adapter.profile == "FULL_PROFILE" and adapter.max_work_group_size >= THREADS)
+    is_old = adapter.version.startswith(("OpenCL 1.0", "OpenCL 1.1"))  # as Mesa's Clover is
+    return bool(
+        is_able
+        and not is_old
+        and adapter.profile == "FULL_PROFILE"
+        and adapter.max_work_group_size >= THREADS
+    )
 
 
 def find_devices() -> list["Device"]:
     devices = [Device(adapter) for adapter in _adapters() if _can_run_kernels(adapter)]
     if not devices:
         raise BackendUnavailable(
-            f"no OpenCL driver was found whose device has a compiler and workgroups of {THREADS}; install "
-            "your GPU's driver, or on Debian and Ubuntu run `sudo apt-get install pocl-opencl-icd`"
+            f"no OpenCL 1.2 driver was found whose device has a compiler and workgroups of {THREADS}; "
+            "install your GPU's driver, or on Debian and Ubuntu run `sudo apt-get install pocl-opencl-icd` "
+            "(if it is installed, set POCL_CACHE_DIR to a folder that it may write to)"
         )
     return sorted(devices, key=lambda found: (found.is_software, bool(found.adapter.host_unified_memory)))
 
@@ -67,9 +75,14 @@ class Device(device.Device):
 
     def _open(self) -> None:
         self._context = cl.Context([self.adapter])
-        self.queue = cl.CommandQueue(self._context)
-        self.transfers = Transfers(self.queue, spins=not self.is_software)
+        self.transfers = Transfers(cl.CommandQueue(self._context), spins=not self.is_software)
+        # Events cost every launch some time, so they have a queue of their own.
+        self._timed = cl.CommandQueue(self._context, properties=cl.command_queue_properties.PROFILING_ENABLE)
         atexit.register(self._close)
+
+    @property
+    def queue(self) -> Any:
+        return self.transfers.queue
 
     def _close(self) -> None:
         """Keeps daemon threads out for good: one that Python ends inside pyopencl aborts the process."""
@@ -92,19 +105,17 @@ class Device(device.Device):
         """By the device's own clock, from the first kernel's start to the last one's end."""
         with self.opened(), self.lock:
             self.fetch([])
-            # Events cost every launch some time, so they have a queue of their own.
-            usual = self.queue
+            usual, timed = self.queue, self._timed
             events: list[Any] = []
-            self.queue = cl.CommandQueue(
-                self._context, properties=cl.command_queue_properties.PROFILING_ENABLE
-            )
-            self.transfers.queue, self.events = self.queue, events
             try:
+                self.transfers.queue, self.events = timed, events
                 work()
+                self.fetch([])
             finally:
-                self.queue.finish()
-                self.queue = self.transfers.queue = usual
-                self.events = None
+                self.transfers.queue, self.events = usual, None
+                # After Ctrl-C its work goes on, and the next run must not overtake that.
+                cl.enqueue_barrier(usual, wait_for=[cl.enqueue_marker(timed)])
+                timed.flush()
             nanoseconds = events[-1].profile.end - events[0].profile.start if events else 0
             return float(max(nanoseconds, self.adapter.profiling_timer_resolution, 1)) / 1e9
 

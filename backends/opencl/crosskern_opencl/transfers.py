@@ -16,6 +16,9 @@ class Transfers:
 
     def __init__(self, queue: Any, *, spins: bool) -> None:
         self.queue, self._spins = queue, spins
+        self._idle = cl.CommandQueue(
+            queue.context
+        )  # to map on: Ctrl-C could not end a wait behind the kernels
         self._pinned: dict[tuple[str, int], Array] = {}
         # pyopencl waits for such an event when it is dropped, which Ctrl-C could not end.
         self._under_way: list[Any] = []
@@ -61,5 +64,6 @@ class Transfers:
             room = max(size, 16)
             buffer = cl.Buffer(self.queue.context, cl.mem_flags.ALLOC_HOST_PTR, room)
             flags = cl.map_flags.READ | cl.map_flags.WRITE
-            self._pinned[key], _ = cl.enqueue_map_buffer(self.queue, buffer, flags, 0, room, np.uint8)
+            self._pinned[key], _ = cl.enqueue_map_buffer(self._idle, buffer, flags, 0, room, np.uint8)
+            self._idle.flush()  # which has the outgrown one to unmap
         return self._pinned[key][:size]

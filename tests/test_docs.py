@@ -3,12 +3,15 @@
 import re
 from pathlib import Path
 
+import dask.array as da
 import onnx
 import pytest
 
+import crosskern as ck
 from bench import networks
 from crosskern.definitions import OPERATORS
 from crosskern.tools import support
+from tests.arrays import assert_equal
 from tests.clusters import local_cluster
 
 ROOT = Path(__file__).parent.parent
@@ -43,7 +46,7 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
 
 
 def test_the_example_for_a_scheduler_runs(tmp_path, monkeypatch):
-    [example] = examples_of("docs/dask.md")
+    example, _ = examples_of("docs/dask.md")
     [address] = re.findall(r"tcp://[\w:]+", example)
     monkeypatch.chdir(tmp_path)
     onnx.save(networks.squeezenet(), "model.onnx")
@@ -51,6 +54,17 @@ def test_the_example_for_a_scheduler_runs(tmp_path, monkeypatch):
     with local_cluster() as cluster:
         exec(example.replace(address, cluster.scheduler_address), names)
     assert names["labels"].shape == (20,)
+
+
+def test_the_example_for_a_refused_model_runs():
+    _, example = examples_of("docs/dask.md")
+    model = ck.load(networks.seeded_quantized_minilm(), backend="reference")
+    feeds = networks.token_feeds(3, 4).values()
+    ids, mask, types = (da.from_array(array, chunks=(2, -1)) for array in feeds)
+    names = {"da": da, "model": model, "ids": ids, "mask": mask, "types": types}
+    exec(example, names)
+    assert names["states"].shape == (3, 4, 384)
+    assert_equal(names["states"][2:].compute(), model(*(array[2:] for array in feeds)))
 
 
 def test_the_table_of_operators_is_current():

@@ -12,7 +12,7 @@ import numpy as np
 from dask.delayed import delayed
 
 from ..ir.dtypes import Array, DType
-from ..ir.errors import Error, InvalidArgument
+from ..ir.errors import Error, InvalidArgument, Unsupported
 from ..ir.spec import Spec
 from ..runtime.values import as_array, on_host
 from .function import Function
@@ -21,7 +21,7 @@ from .model import Model
 from .tensor import runnable
 from .workers import Job, Parcel
 
-_MOST_ITEMS = 4099  # that a graph is examined for: a whole data set may be past the limits on a tensor
+_ANY_LENGTHS = 1, 2, 3, 2**30  # which stand for those that are unknown
 
 
 def map_blocks(model: Model, feeds: Mapping[str, Any]) -> dict[str, da.Array]:
@@ -79,7 +79,7 @@ def _examined(
 ) -> tuple[dict[str, Spec], tuple[DType, ...]]:
     """The outputs for one item, and the types that the model takes the inputs in."""
     chunks = next(iter(cut.values())).chunks[0]
-    block, total = (2, _MOST_ITEMS) if math.isnan(sum(chunks)) else (max(chunks), sum(chunks))
+    block, lengths = (2, _ANY_LENGTHS) if math.isnan(sum(chunks)) else (max(chunks), (*chunks, sum(chunks)))
 
     def like_a_block(name: str, array: da.Array) -> Array:
         shape = (step or block, *array.shape[1:]) if array.ndim else ()
@@ -96,11 +96,15 @@ def _examined(
     ]
     trace = partial(model._source.trace, model._executors[0].target.backend)
     try:
-        outputs = item_specs(trace, inputs, step or min(max(total, 2), _MOST_ITEMS), is_free=not step)
+        outputs = item_specs(trace, inputs, {step} if step else set(lengths) - {0} or {2}, is_free=not step)
     except Error as error:
         if whole := [name for name, array in arrays.items() if name not in cut and array.ndim]:
             error.args += (
                 f"Each block gets all of {whole}. Make a Dask array of what has a row for each item.",
+            )
+        if isinstance(error, Unsupported):
+            error.args += (
+                "To run the model on each block regardless, use dask.array.map_blocks(model, ...).",
             )
         raise
     return outputs, tuple(value.dtype for value in values)

@@ -5,12 +5,33 @@ refuses the model, so this follows the items through any layout.
 """
 
 from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import replace
 
-from ..ir.errors import Unsupported
-from ..ir.graph import Node
-from ..ir.primitives import Conv, Gather, Iota, Matmul, Pad, Reduce, Scan, Scatter, Sort, Suppress, Window
-from ..ir.sizes import Size, Symbolic, depends_on, present, product, proportional, same
+import numpy as np
+
+from ..ir.dtypes import Array
+from ..ir.errors import InvalidArgument, Unsupported
+from ..ir.graph import Node, needed_for
+from ..ir.primitives import (
+    Concat,
+    Conv,
+    Gather,
+    Iota,
+    Matmul,
+    Pad,
+    Reduce,
+    Scan,
+    Scatter,
+    Sort,
+    Suppress,
+    Window,
+)
+from ..ir.sizes import Bound, Size, Symbolic, depends_on, present, product, proportional, same
 from ..ir.views import Buffer, View
+from ..reference.backend import Memory
+
+_MOST_INDICES = 2**20  # that are worked out for one node, unless a few items have more
 
 
 class Items:
@@ -18,11 +39,12 @@ class Items:
 
     def __init__(self, batch: Symbolic, inputs: Sequence[View], entropy: Collection[Buffer]) -> None:
         self._batch, self._entropy = batch, entropy
-        # What holds data of the items, with the distance from one item to the next if that is known.
-        self._held: dict[Buffer, int | None] = {view.buffer: present(view.strides[0]) for view in inputs}
+        # What is laid out by item, with the distance from one item to the next.
+        self._held = {view.buffer: present(view.strides[0]) for view in inputs if not same(view.size, 0)}
         # What depends on an item's place or on the batch's size, with the node at which that began.
         self._placed: dict[Buffer, str] = {}
         self._counted: set[Buffer] = set()  # what comes from counting the items, and so may address them
+        self._known: list[Node] = []  # those that write it, and those that read nothing of the items
         self._padded: dict[Buffer, str] = {}  # a batch with a default after it, fit only to be indexed
 
     def follow(self, node: Node) -> None:
@@ -31,24 +53,32 @@ class Items:
         if crosses and self._indexes(node):
             return
         self._require_unpadded(*operands)
-        if held := [view for view in operands if view.buffer in self._held]:
-            runs = {self._run(view, node.label) for view in held} - {None}
+        held = [view for view in operands if view.buffer in self._held]
+        if held:
+            runs = {self._run(view, node.label) for view in held}
             if crosses or len(runs) > 1:
                 raise _mixes(node.label)
-            self._hold(node, next(iter(runs), None))
+            self._hold(node, runs.pop())
         if any(view.buffer in self._entropy for view in operands):
             return  # fresh random numbers are as good in one place as in another
         if self._counts(node) or any(view.buffer in self._counted for view in operands):
             self._counted.add(output)
+        if output in self._counted or not held:
+            self._known.append(node)
         if earlier := [self._placed[view.buffer] for view in operands if view.buffer in self._placed]:
             self._placed[output] = earlier[0]
         elif crosses or self._counts(node) or self._measures(node):
             self._placed[output] = node.label
+        elif self._grows(output.size) and not self._grows(*(view.buffer.size for view in operands)):
+            # A constant that is repeated for each item can be shuffled among them like any data.
+            self._hold(
+                node, 1 if isinstance(node.primitive, Concat) else self._share(node.output, node.label)
+            )
 
     def require_apart(self, label: str, output: View) -> None:
         """For a result whose axis 0 is the batch."""
         self._require_unpadded(output)
-        if output.buffer in self._held and self._run(output, label) not in (1, None):
+        if output.buffer in self._held and self._run(output, label) != 1:
             raise _mixes(label)
         if culprit := self._placed.get(output.buffer, label if self._is_picked(output) else None):
             raise Unsupported(
@@ -57,25 +87,63 @@ class Items:
             )
 
     def _indexes(self, node: Node) -> bool:
-        """Follow it if it is a step of indexing within each item, spelled over the flat batch.
-
-        Indices that come from counting the items are trusted to do that.
-        """
-        source, output = node.operands[0], node.output.buffer
+        """Follow it if it is a step of indexing within each item, spelled over the flat batch."""
+        source, indices, output = node.operands[0], node.operands[-1], node.output.buffer
         match node.primitive:
             case Pad(before) if all(same(size, 0) for size in before):
                 self._padded[output] = node.label
-            case Scatter() if source.buffer in self._counted:
+                self._require_in_order(source, node.label)
+            case Scatter() if indices.buffer in self._counted:
+                self._require_own(node, node.output.size)
                 self._counted.add(output)
-                self._held[output] = None
+                self._known.append(node)
+                self._held[output] = present(node.output.size) // self._batch.present
                 return True
-            case Gather() if node.operands[1].buffer in self._counted:
-                self._held[output] = None
+            case Gather() if indices.buffer in self._counted:
+                self._require_in_order(
+                    replace(source, shape=source.shape[-1:], strides=source.strides[-1:]), node.label
+                )
+                self._require_own(node, source.shape[-1] - (source.buffer in self._padded))
+                self._hold(node, self._share(node.output, node.label))
             case _:
                 return False
         if source.buffer in self._placed or self._is_picked(source):
             self._placed[output] = self._placed.get(source.buffer, node.label)
         return True
+
+    def _require_in_order(self, view: View, label: str) -> None:
+        if view.buffer in self._held and self._run(view, label) != self._share(view, label):
+            raise _mixes(label)
+
+    def _require_own(self, node: Node, length: Size) -> None:
+        """That each item's indices point into its own share of `length`.
+
+        They are worked out for stand-ins of the data, which may count from 0 or from 1.
+        """
+        indices, count = node.operands[-1], self._batch.present
+        axis, is_padded = self._axis(indices, node.label), node.operands[0].buffer in self._padded
+        count = min(count, max(_MOST_INDICES * count // max(present(indices.buffer.size), 1), 3))
+        for other in range(indices.rank):
+            if other != axis and indices.repeats_along(other):
+                indices = indices.narrow(other, 0, 1)
+        bound = Bound({self._batch.key: count})
+        for stand_in in 0, 1:
+            with suppress(InvalidArgument):
+                found = self._worked_out(indices.move(axis, 0), bound, stand_in).reshape(count, -1)
+                places = np.where(found < 0, found + bound(length), found)
+                is_own = places // max(bound(length) // count, 1) == np.arange(count)[:, None]
+                if (is_own | (is_padded & (found == -1))).all():
+                    return
+        raise _mixes(node.label)
+
+    def _worked_out(self, view: View, bound: Bound, stand_in: int) -> Array:
+        memory = Memory(bound)
+        for node in needed_for([view], self._known):
+            for buffer in (v.buffer for v in node.operands if v.buffer.data is None):
+                if buffer not in memory.flat:
+                    memory.flat[buffer] = np.full(bound(buffer.size), stand_in, buffer.dtype)
+            memory.run(node)
+        return memory.read(view).astype(np.int64)
 
     def _require_unpadded(self, *views: View) -> None:
         for view in views:
@@ -86,33 +154,35 @@ class Items:
         return any(depends_on(size, self._batch) for size in sizes)
 
     def _axis(self, view: View, label: str) -> int:
-        """The one axis that goes through all the items, forwards."""
+        """The one axis that goes through all the items."""
         axes = [axis for axis, size in enumerate(view.shape) if self._grows(size)]
         if len(axes) != 1 or not proportional(view.shape[axes[0]], self._batch):
             raise _mixes(label)
-        if present(view.strides[axes[0]]) <= 0:
-            raise _mixes(label)
         return axes[0]
 
-    def _run(self, view: View, label: str) -> int | None:
+    def _share(self, view: View, label: str) -> int:
+        """How many elements along that axis each item has."""
+        return present(view.shape[self._axis(view, label)]) // self._batch.present
+
+    def _run(self, view: View, label: str) -> int:
         """How many elements in a row along that axis belong to one item."""
         axis, distance = self._axis(view, label), self._held[view.buffer]
-        if not distance:
-            return None
         stride, count = present(view.strides[axis]), self._batch.present
+        if stride <= 0:
+            raise _mixes(label)
         run, rest = divmod(distance, stride)
         is_shifted = present(view.offset) % (distance * count) + (run - 1) * stride >= distance
         if rest or is_shifted or present(view.shape[axis]) % (run * count):
             raise _mixes(label)
         return run
 
-    def _hold(self, node: Node, run: int | None) -> None:
+    def _hold(self, node: Node, run: int) -> None:
         if same(node.output.size, 0):
             return
         stride: Size = node.output.strides[self._axis(node.output, node.label)]
         if isinstance(node.primitive, Conv):
             stride *= product(slide.outputs for slide in node.primitive.slides)
-        self._held[node.output.buffer] = run and run * present(stride)
+        self._held[node.output.buffer] = run * present(stride)
 
     def _crosses(self, node: Node) -> bool:
         """Whether it works along an axis that grows with the batch."""

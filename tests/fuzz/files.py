@@ -14,7 +14,7 @@ import crosskern as ck
 from tests.arrays import values
 from tests.fuzz.graphs import fault_in
 from tests.fuzz.mutants import write_mutant
-from tests.fuzz.workers import FAULT
+from tests.fuzz.workers import FAULT, next_turn
 
 LARGEST_INPUT = 4096  # elements
 MOST_BYTES = 2 * 2**30  # that `reference` may take for one file
@@ -62,6 +62,7 @@ def outcome(source, backends):
     if isinstance(expected, ck.DeviceError):
         return "refused"
     for backend in backends:
+        next_turn()
         found = refusal(source, backend)
         if type(found) is not type(expected) and not isinstance(found, ck.Unsupported):
             return f"{FAULT}{backend} raises {found!r}, and reference {expected!r}"

@@ -7,13 +7,19 @@ import traceback
 from concurrent.futures import ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 
-MOST_SECONDS = 60  # for each trial, which may compile all its kernels while every core is busy
+MOST_SECONDS = 60  # for each turn of a trial, which may compile all its kernels while every core is busy
 TRIALS_PER_WORKER = 200
 FAULT = "fault: "
 
 
+def next_turn():
+    """Restarts a worker's clock, so that the time allowed does not shrink with the number of backends."""
+    if multiprocessing.parent_process():
+        faulthandler.dump_traceback_later(MOST_SECONDS, exit=True)  # which ends native code too
+
+
 def _attempt(trial, seed):
-    faulthandler.dump_traceback_later(MOST_SECONDS, exit=True)  # which ends native code too
+    next_turn()
     try:
         return trial(seed)
     except Exception:

@@ -31,8 +31,8 @@ class Comparison:
 def compare(actual: Array, expected: Array, tolerance: Array | float) -> Comparison:
     if actual.shape != expected.shape:  # where a shape depends on the values
         return Comparison(1, 1, (), actual.size, expected.size, 0, np.inf)
-    if not actual.size:
-        return Comparison(0, 0)
+    if np.array_equal(actual, expected):  # as after a copy: spares a large one several arrays of float64
+        return Comparison(0, actual.size)
     with np.errstate(all="ignore"):
         same = (actual == expected) | (np.isnan(actual) & np.isnan(expected)) | np.isinf(tolerance)
         errors = abs(actual.astype(FLOAT64) - expected)
@@ -57,4 +57,4 @@ def rough_tolerance(expected: Array) -> Array:
 
 
 def compare_roughly(actual: Array, expected: Array) -> Comparison:
-    return compare(actual, expected, rough_tolerance(expected))
+    return compare(actual, expected, 0 if np.array_equal(actual, expected) else rough_tolerance(expected))

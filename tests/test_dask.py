@@ -301,6 +301,10 @@ REFUSED = {name: (function, "depend on the blocks") for name, function in MIXING
         lambda x: ops.gather(ops.reshape(ops.transpose(x, perm=[1, 0, 2, 3]), [-1, 36]), items(x) * 4),
         "gather mixes",
     ),
+    "another's index": (
+        lambda x: ops.gather(ops.reshape(x, [-1, 36]), (items(x) * -4 - 4 + peaks(x))[::-1]),
+        "gather mixes",
+    ),
     "wrapped": (lambda x: ops.pad(x, [1, 0], axes=[0], mode="wrap")[:-1], "pad mixes"),
     "scattered": (lambda x: ops.scatter_nd(x, (items(x) * -1 - 1)[:, None], -x), "scatter_nd mixes"),
     "dealt out": (lambda x: x + ops.reshape(for_each_item(x, 1, 2, 3, 4), [-1, 4, 1, 1]), "add mixes"),

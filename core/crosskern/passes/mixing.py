@@ -121,6 +121,7 @@ class Items:
         They are worked out for stand-ins of the data, which may count from 0 or from 1.
         """
         indices, count = node.operands[-1], self._batch.present
+        self._require_in_order(indices, node.label)
         axis, is_padded = self._axis(indices, node.label), node.operands[0].buffer in self._padded
         count = min(count, max(_MOST_INDICES * count // max(present(indices.buffer.size), 1), 3))
         for other in range(indices.rank):

@@ -153,3 +153,22 @@ def test_work_that_the_driver_reports_as_failed_is_an_error(device, monkeypatch,
         patch.setattr("pyopencl.wait_for_events", lambda events: pyopencl.Buffer(device.queue.context, 0, 0))
         np.asarray(model(given))
     np.testing.assert_array_equal(np.asarray(model(given)), x @ x)
+
+
+@pytest.mark.parametrize(
+    ("release", "optimises"), [("3.1+debian", True), ("5.0+debian", False), ("6.0", False), ("7.1", True)]
+)
+def test_a_pocl_that_miscompiles_does_not_optimise(device, monkeypatch, release, optimises):
+    monkeypatch.setattr(pyopencl.Platform, "version", f"OpenCL 3.0 PoCL {release}  Linux, LLVM 15.0.7")
+    x, w = integers(2, 32, 29, 27), integers(40, 32, 3, 3)
+    model, reference = (
+        ck.compile(lambda x: ck.ops.conv(x, w, pads=1), backend=b) for b in ("opencl", "reference")
+    )
+    monkeypatch.setattr(device, "compiled", device._compile)  # past the cache
+    with mock.patch.object(
+        pyopencl.Program, "build", autospec=True, side_effect=pyopencl.Program.build
+    ) as build:
+        found = model(x)
+    assert {"-cl-opt-disable" not in call.args[1] for call in build.call_args_list} == {optimises}
+    if not optimises:  # the real driver may be one of those
+        np.testing.assert_array_equal(found, reference(x))

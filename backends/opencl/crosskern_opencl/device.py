@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import re
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -45,6 +46,11 @@ def _can_run_kernels(adapter: Any) -> bool:
         and adapter.profile == "FULL_PROFILE"
         and adapter.max_work_group_size >= THREADS
     )
+
+
+def _build_options(platform_version: str) -> list[str]:
+    """PoCL 5 and 6 miscompile the tiled convolution when they optimise. 3 and 7 do not; 4 is untried."""
+    return ["-w", "-cl-opt-disable"] if re.search(r"PoCL [456]\.", platform_version) else ["-w"]
 
 
 def find_devices() -> list["Device"]:
@@ -122,7 +128,8 @@ class Device(device.Device):
     def _compile(self, kernel: Kernel) -> tuple[Any, int]:
         # On a CPU, unrolled loops only slow the compiler.
         source = self.language.source(kernel, unrolls=not self.is_software)
-        compiled = cl.Kernel(cl.Program(self._context, source).build(["-w"]), "run")
+        program = cl.Program(self._context, source).build(_build_options(self.adapter.platform.version))
+        compiled = cl.Kernel(program, "run")
         # Without their types, pyopencl takes 10 µs to find out what the parameters are.
         buffers = [None] * (len(kernel.views) + kernel.faults)
         compiled.set_scalar_arg_dtypes([np.dtype(("V", 4 * len(kernel.parameters))), *buffers])

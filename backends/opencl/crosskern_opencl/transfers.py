@@ -16,9 +16,8 @@ class Transfers:
 
     def __init__(self, queue: Any, *, spins: bool) -> None:
         self.queue, self._spins = queue, spins
-        self._idle = cl.CommandQueue(
-            queue.context
-        )  # to map on: Ctrl-C could not end a wait behind the kernels
+        # To map on, since Ctrl-C could not end a wait behind the kernels.
+        self._idle = cl.CommandQueue(queue.context)
         self._pinned: dict[tuple[str, int], Array] = {}
         # pyopencl waits for such an event when it is dropped, which Ctrl-C could not end.
         self._under_way: list[Any] = []

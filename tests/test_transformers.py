@@ -128,3 +128,48 @@ def test_the_attention_of_an_exported_encoder_is_fused(compiling_backend):
     model.run(networks.token_feeds(1, 4))
     nodes = model._executors[0].plans[0].graph.nodes
     assert sum(isinstance(node.primitive, Attention) for node in nodes) == 6
+
+
+def quotients(graph):
+    roots = (root for node in graph.nodes for root in node.primitive.expressions)
+    return {e.op for root in roots for e in root.walk()} & {"div", "exact_div"}
+
+
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (lambda x: x * (ops.erf(x / 1.4142135) + 1), {"div"}),
+        (lambda x: ops.tanh(x / 30) * 30, {"div"}),
+        (lambda x: ops.tanh(ops.floor(x / 3)), {"exact_div"}),
+        (lambda x: ops.erf(y := x / 3) + ops.floor(y), {"div", "exact_div"}),
+    ],
+)
+def test_only_a_quotient_that_is_approximated_next_loses_its_rounding(function, expected, compiling_backend):
+    multiples = np.arange(-64, 64, dtype="float32") * 3
+    assert quotients(checked_graph(function, compiling_backend, [multiples])) == expected
+
+
+def test_strict_math_rounds_every_quotient_correctly():
+    compiled = ck.compile(lambda x: ops.erf(x / 3), backend="cpu", math="strict")
+    compiled(values(5))
+    assert quotients(compiled._executors[0].plans[0].graph) == {"exact_div"}
+
+
+@pytest.mark.parametrize("name", ["cpu-tuned", variants.BASELINE])
+@pytest.mark.parametrize(
+    ("adjust", "expected"),
+    [
+        (lambda scores: scores, "div"),
+        (lambda scores: ops.where(np.tri(9, dtype=bool), scores, -1e9), "div"),
+        (ops.floor, "exact_div"),
+        (lambda scores: ops.cast(ops.cast(scores, to="int32"), to="float32"), "exact_div"),
+        (lambda scores: ops.where(ops.less(scores, 1), -9, scores), "exact_div"),
+    ],
+)
+def test_scores_that_are_rounded_or_compared_keep_their_exact_quotient(adjust, expected, name):
+    def function(queries, keys, mixed):
+        return ops.softmax(adjust(queries @ ops.transpose(keys, perm=[0, 2, 1]) / 3)) @ mixed
+
+    whole_numbers = [np.round(values(2, 9, 8, seed=seed)) for seed in range(3)]
+    graph = checked_graph(function, variants.register(name), whole_numbers)
+    assert isinstance(graph.nodes[-1].primitive, Attention) and quotients(graph) == {expected}

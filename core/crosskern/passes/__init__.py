@@ -12,6 +12,7 @@ from .copies import expand
 from .fusion import fuse, has_one_variable
 from .memory import plan_memory
 from .products import defer_scales
+from .quotients import relax_quotients
 from .repeats import drop_repeats
 from .rows import fuse_rows
 from .transformers import fuse_attention, join_siblings
@@ -26,9 +27,10 @@ def rewrites(backend: Backend, *, fast: bool) -> _Named:
         ("fuse", lambda graph: fuse(graph, has_one_variable)),
         ("fold_scales", fold_scales),
     ]
-    attending: _Named = [
+    for_transformers: _Named = [
         ("defer_scales", defer_scales),
         ("fuse_attention", lambda graph: fuse_attention(graph, backend.fuses_attention)),
+        ("relax_quotients", relax_quotients),
     ]
     return [
         ("separable_batch", lambda graph: replace(graph, batch=separable_batch(graph))),
@@ -40,7 +42,7 @@ def rewrites(backend: Backend, *, fast: bool) -> _Named:
         ("drop_repeats", drop_repeats),
         ("specialise", specialise),
         ("join_siblings", join_siblings),
-        *(attending if fast else []),
+        *(for_transformers if fast else []),
     ]
 
 

@@ -17,6 +17,8 @@ from bench.arrays import Feeds
 LIMIT_SECONDS = 120
 # A process inherits its parent's peak memory as its own, so a small shell stands between the two.
 THROUGH_A_SHELL = ["sh", "-c", '"$@"; exit $?', "sh"] if os.name == "posix" else []
+# As after a plain `pip install`. Otherwise a start may be mostly the compiling of Python sources.
+WITH_BYTECODE = {"PYTHONDONTWRITEBYTECODE": ""}
 
 
 @contextmanager
@@ -34,7 +36,7 @@ def run_module(module: str, folder: Path, *arguments: object, env: Mapping[str, 
     child = subprocess.run(
         [*THROUGH_A_SHELL, sys.executable, "-m", module, folder, *map(str, arguments)],
         cwd=Path(__file__).parents[1],
-        env={**os.environ, **env},
+        env={**os.environ, **WITH_BYTECODE, **env},
         capture_output=True,
         text=True,
         timeout=LIMIT_SECONDS,

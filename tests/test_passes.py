@@ -3,13 +3,15 @@
 A backend may add copies of its own, so a graph is compared with one that lacks the work in question.
 """
 
+import weakref
+
 import numpy as np
 import pytest
 
 import crosskern as ck
 from bench import networks
 from bench.arrays import TOLERANCE, relative_error
-from crosskern import Spec, ops
+from crosskern import Spec, ops, passes
 from crosskern.ir.graph import MOST_OPERANDS
 from tests.arrays import assert_close, assert_equal, values
 from tests.models import model, node
@@ -260,3 +262,21 @@ def test_a_long_chain_of_pools_over_free_sizes_stays_small():
 
     compiled = ck.compile(chain, backend="reference")
     assert [compiled(values(1, 1, size)).shape[-1] for size in (3, 5, 9)] == [3, 5, 9]
+
+
+def test_the_graph_before_lowering_is_freed_before_weights_are_packed(monkeypatch):
+    graphs, alive = [], []
+    last_rewrite, prepack = passes.relax_quotients, passes.prepack
+
+    def remembered(graph):
+        graphs.append(weakref.ref(graph := last_rewrite(graph)))
+        return graph
+
+    def watched(graph):
+        alive.append(graphs[-1]() is not None)
+        return prepack(graph)
+
+    monkeypatch.setattr(passes, "relax_quotients", remembered)
+    monkeypatch.setattr(passes, "prepack", watched)
+    graph_of(lambda x: batch_norm(conv(x)))
+    assert alive == [False]

@@ -48,11 +48,22 @@ def rewrites(backend: Backend, *, fast: bool) -> _Named:
 
 def lower(graph: Graph, backend: Backend, *, fast: bool) -> Graph:
     """The graph as the backend's kernels want it, with packed weights and a memory plan."""
-    nodes = tuple(lowered for node in graph.nodes for lowered in backend.lower(node, fast))
-    return plan_memory(prepack(replace(graph, nodes=nodes)))
+    return _through(graph, _lowering(backend, fast))
 
 
 def prepare(graph: Graph, backend: Backend, *, fast: bool) -> Graph:
-    for _, rewrite in rewrites(backend, fast=fast):
-        graph = rewrite(graph)
-    return lower(graph, backend, fast=fast)
+    return _through(graph, rewrites(backend, fast=fast) + _lowering(backend, fast))
+
+
+def _lowering(backend: Backend, fast: bool) -> _Named:
+    def for_kernels(graph: Graph) -> Graph:
+        return replace(graph, nodes=tuple(new for node in graph.nodes for new in backend.lower(node, fast)))
+
+    return [("for_kernels", for_kernels), ("prepack", prepack), ("plan_memory", plan_memory)]
+
+
+def _through(graph: Graph, passes: _Named) -> Graph:
+    """It holds no graph between the first and the latest, so that weights are freed once replaced."""
+    for _, run in passes:
+        graph = run(graph)
+    return graph

@@ -18,7 +18,8 @@ from .rows import fuse_rows
 from .transformers import fuse_attention, join_siblings
 from .weights import prepack
 
-_Named: TypeAlias = list[tuple[str, Callable[[Graph], Graph]]]
+_Pass: TypeAlias = Callable[[Graph], Graph]
+_Named: TypeAlias = list[tuple[str, _Pass]]
 
 
 def rewrites(backend: Backend, *, fast: bool) -> _Named:
@@ -52,18 +53,18 @@ def lower(graph: Graph, backend: Backend, *, fast: bool) -> Graph:
 
 
 def prepare(graph: Graph, backend: Backend, *, fast: bool) -> Graph:
-    return _through(graph, rewrites(backend, fast=fast) + _lowering(backend, fast))
+    return _through(graph, [run for _, run in rewrites(backend, fast=fast)] + _lowering(backend, fast))
 
 
-def _lowering(backend: Backend, fast: bool) -> _Named:
+def _lowering(backend: Backend, fast: bool) -> list[_Pass]:
     def for_kernels(graph: Graph) -> Graph:
         return replace(graph, nodes=tuple(new for node in graph.nodes for new in backend.lower(node, fast)))
 
-    return [("for_kernels", for_kernels), ("prepack", prepack), ("plan_memory", plan_memory)]
+    return [for_kernels, prepack, plan_memory]
 
 
-def _through(graph: Graph, passes: _Named) -> Graph:
+def _through(graph: Graph, passes: list[_Pass]) -> Graph:
     """It holds no graph between the first and the latest, so that weights are freed once replaced."""
-    for _, run in passes:
+    for run in passes:
         graph = run(graph)
     return graph

@@ -1,4 +1,4 @@
-"""Counting plans."""
+"""Looking at plans."""
 
 from crosskern.runtime import selection
 
@@ -14,3 +14,7 @@ def recorded_plans(monkeypatch):
 
     monkeypatch.setattr(backend, "compile", recording)
     return graphs
+
+
+def arithmetic(graph):
+    return {e.op for node in graph.nodes for root in node.primitive.expressions for e in root.walk()}

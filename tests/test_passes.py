@@ -15,6 +15,7 @@ from crosskern import Spec, ops, passes
 from crosskern.ir.graph import MOST_OPERANDS
 from tests.arrays import assert_close, assert_equal, values
 from tests.models import model, node
+from tests.plans import arithmetic
 
 X = values(2, 6, 6, 8)  # channels last
 W, POINTWISE, BIAS = values(8, 8, 3, 3) / 8, values(8, 8, 1, 1) / 2, values(8)
@@ -42,10 +43,6 @@ def graph_of(function, x=X, **options):
 
 def steps(function, x=X):
     return len(graph_of(function, x).nodes)
-
-
-def arithmetic(graph):
-    return {e.op for node in graph.nodes for root in node.primitive.expressions for e in root.walk()}
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from crosskern import ops
 from crosskern.ir.primitives import Attention, Map
 from tests import variants
 from tests.arrays import assert_close, values
+from tests.plans import arithmetic
 
 WEIGHTS = [values(16, 16, seed=seed) / 4 for seed in range(3)]
 BIASES = [values(16, seed=seed) for seed in range(3)]
@@ -131,8 +132,7 @@ def test_the_attention_of_an_exported_encoder_is_fused(compiling_backend):
 
 
 def quotients(graph):
-    roots = (root for node in graph.nodes for root in node.primitive.expressions)
-    return {e.op for root in roots for e in root.walk()} & {"div", "exact_div"}
+    return arithmetic(graph) & {"div", "exact_div"}
 
 
 @pytest.mark.parametrize(

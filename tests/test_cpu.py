@@ -15,6 +15,7 @@ import crosskern as ck
 from bench import networks
 from crosskern_cpu import half, jit, steps, threads
 from crosskern_cpu.kernels import attention, product
+from crosskern_cpu.machine import Host, describe
 from tests import variants
 from tests.arrays import assert_close, values
 
@@ -101,6 +102,7 @@ def test_only_so_many_kernels_are_compiled_for_their_shape(monkeypatch):
     assert counts[0] == counts[2]
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot fork")
 def test_helpers_sleep_when_idle_and_a_forked_child_gets_its_own():
     program = """
 import os, time, numpy as np, crosskern as ck
@@ -117,6 +119,18 @@ assert os.waitpid(child, 0)[1] == 0 and (model(x) == 600).all()
     python("-c", program)
 
 
+@pytest.mark.parametrize(
+    ("name", "instruction"),
+    [("cortex-a72", "none"), ("neoverse-n1", "udot"), ("apple-m1", "udot"), ("apple-m2", "usdot")],
+)
+def test_an_arm_cpu_gets_its_best_product_of_bytes(name, instruction):
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    machine = binding.Target.from_triple(triple := "aarch64-unknown-linux-gnu").create_target_machine(name)
+    host = describe(triple, name, "", lambda text: machine.emit_assembly(binding.parse_assembly(text)))
+    assert host.byte_dot == instruction
+
+
 def test_the_kernels_compile_for_neon(monkeypatch):
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
@@ -131,7 +145,7 @@ def test_the_kernels_compile_for_neon(monkeypatch):
 
     threads.runner()  # which is kept, so it must be the real one
     for module in jit, half, attention, product:
-        monkeypatch.setattr(module, "host", lambda: jit.Host("NEON", 16, 32, True))
+        monkeypatch.setattr(module, "host", lambda: Host("NEON", 16, 32, True, "none"))
     monkeypatch.setattr(jit, "address_of", assemble)
     for network, feeds in (
         (networks.squeezenet(), networks.image_feeds(1)),

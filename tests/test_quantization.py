@@ -19,6 +19,7 @@ from crosskern.definitions.packed_formats import FORMATS
 from crosskern.ir.spec import Spec
 from crosskern_cpu import jit, threads
 from crosskern_cpu.kernels import product
+from crosskern_cpu.machine import Host
 from tests.arrays import assert_equal, channels_last, floats, values
 from tests.cases.quantization import i8, near_ties, scales, u8
 from tests.models import model, node
@@ -245,9 +246,11 @@ def test_the_products_are_exact_without_vnni(name, features):
 @pytest.mark.parametrize(
     ("triple", "features", "host", "instruction"),
     [
-        ("aarch64-unknown-linux-gnu", "+neon", jit.Host("NEON", 16, 32, True), r"mla\s+v\d+\.4s"),
-        ("x86_64-unknown-linux-gnu", "+avx2", jit.Host("AVX2", 32, 16, False, 2), r"vpmaddwd.*ymm"),
-        ("x86_64-unknown-linux-gnu", "+avxvnni", jit.Host("AVX2", 32, 16, False, 4), r"vpdpbusd.*ymm"),
+        ("aarch64-unknown-linux-gnu", "+neon", Host("NEON", 16, 32, True, "none"), r"mla\s+v\d+\.4s"),
+        ("aarch64-unknown-linux-gnu", "+dotprod", Host("NEON", 16, 32, True, "udot"), r"udot\s+v\d+\.4s"),
+        ("aarch64-unknown-linux-gnu", "+i8mm", Host("NEON", 16, 32, True, "usdot"), r"usdot\s+v\d+\.4s"),
+        ("x86_64-unknown-linux-gnu", "+avx2", Host("AVX2", 32, 16, False, "pmaddwd"), r"vpmaddwd.*ymm"),
+        ("x86_64-unknown-linux-gnu", "+avxvnni", Host("AVX2", 32, 16, False, "vpdpbusd"), r"vpdpbusd.*ymm"),
     ],
 )
 def test_the_product_compiles_for_other_processors(triple, features, host, instruction, monkeypatch):

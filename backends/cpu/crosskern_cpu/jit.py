@@ -4,38 +4,38 @@ It calls the generator directly, since the kernels are LLVM already: `cfunc` wou
 takes longer than the compilation, and a cache that cannot tell when an emitter has changed.
 """
 
+import ctypes
 import hashlib
 import marshal
 import os
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import llvmlite
 import numba
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba.core.codegen import JITCodeLibrary, JITCPUCodegen
 from numba.core.compiler_lock import global_compiler_lock
+from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
 import crosskern.ir
+from crosskern.ir.approximations import APPROXIMATIONS
 
 from . import store
+from .machine import Host, describe
 
 _SOURCES = [Path(__file__).parent, *map(Path, crosskern.ir.__path__)]  # of all that emits code
+# What kernels call, or LLVM does for them where the CPU has no instruction.
+LIBM = [
+    name + kind
+    for name in (*APPROXIMATIONS, "exp", "pow", "fmod", "floor", "ceil", "rint")
+    for kind in ("", "f")
+]
 
 _loaded: dict[str, tuple[int, Any]] = {}  # by identity: the address, and the library that holds the code
-
-
-@dataclass(frozen=True)
-class Host:
-    description: str
-    vector_bytes: int
-    registers: int
-    converts_half: bool
-    dot_depth: int = 1  # how many products of bytes one instruction adds to each 32-bit lane
 
 
 class _Library(JITCodeLibrary):  # type: ignore[misc]
@@ -48,10 +48,26 @@ class _Library(JITCodeLibrary):  # type: ignore[misc]
 class _Codegen(JITCPUCodegen):  # type: ignore[misc]
     _library_class = _Library
 
+    def _get_host_cpu_features(self) -> str:
+        """LLVM misses Arm's dot products on a CPU whose name it does not know. NumPy has asked the system."""
+        features: str = super()._get_host_cpu_features()
+        if numba.config.CPU_FEATURES is None and _multiarray_umath.__cpu_features__.get("ASIMDDP"):
+            return f"{features},+dotprod".lstrip(",")
+        return features
+
+
+def _bind_to_ucrt() -> None:
+    """Left to itself, LLVM takes libm from any loaded library, such as the old and less exact msvcrt.dll."""
+    ucrt = ctypes.CDLL("ucrtbase")
+    for name in LIBM:
+        binding.add_symbol(name, ctypes.cast(ucrt[name], ctypes.c_void_p).value)
+
 
 @cache
 def _codegen() -> Any:
     with global_compiler_lock:
+        if sys.platform == "win32":
+            _bind_to_ucrt()
         return _Codegen("crosskern")
 
 
@@ -63,15 +79,13 @@ def _machine() -> Any:
 @cache
 def host() -> Host:
     """This CPU, or the one that NUMBA_CPU_NAME and NUMBA_CPU_FEATURES describe."""
-    triple, name, listed = _machine()
-    features = {feature[1:] for feature in listed.split(",") if feature.startswith("+")}
-    if triple.startswith(("aarch64", "arm64")):
-        return Host(f"{name} (NEON)", 16, 32, True)
-    if {"avx512f", "avx512bw", "avx512vl", "avx512dq"} <= features:
-        return Host(f"{name} (AVX-512)", 64, 32, True, 4 if "avx512vnni" in features else 2)
-    if "avx2" in features:
-        return Host(f"{name} (AVX2)", 32, 16, "f16c" in features, 4 if "avxvnni" in features else 2)
-    return Host(f"{name} (128-bit vectors)", 16, 16, False, 2 if triple.startswith("x86_64") else 1)
+    triple, name, features = _machine()
+    return describe(triple, name, features, _assemble)
+
+
+def _assemble(text: str) -> str:
+    with global_compiler_lock:
+        return str(_codegen()._tm.emit_assembly(binding.parse_assembly(text)))
 
 
 @cache

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from crosskern.ir.dtypes import INT32, DType, working
+from crosskern.ir.expressions import Expr
 
 from ..code import Value, llvm_type
+from ..machine import ByteDot
 
 _INT16: DType = np.dtype("int16")
 _PMADDWD = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}  # by lanes
@@ -19,29 +21,60 @@ class Dot:
     left: DType
     right: DType
     total: DType
+    instruction: ByteDot = "none"
 
     @staticmethod
-    def of(left: DType, right: DType, deepest: int) -> "Dot":
+    def of(left: DType, right: DType, instruction: ByteDot) -> "Dot":
+        """The types are equal, or else uint8 and int8."""
         if left == right:
             return Dot(working(left), working(left), working(left))
-        if deepest == 4:
-            return Dot(left, right, INT32)
-        # Pairs of bytes have an instruction too, but its sums saturate.
-        wide = _INT16 if deepest == 2 else INT32
-        return Dot(wide, wide, INT32)
+        match instruction:
+            case "vpdpbusd" | "usdot":
+                return Dot(left, right, INT32, instruction)
+            case "udot":
+                return Dot(left, left, INT32, instruction)
+            case "pmaddwd":  # pairs of bytes have an instruction too, but its sums saturate
+                return Dot(_INT16, _INT16, INT32, instruction)
+        return Dot(INT32, INT32, INT32)
 
     @property
     def depth(self) -> int:
         return self.total.itemsize // self.left.itemsize
 
+    @property
+    def bias(self) -> int:
+        """What is added to the right operand, since udot takes only unsigned bytes.
+
+        A row's sums are then too large by its product with the bias, which is summed beside them.
+        """
+        return 128 if self.instruction == "udot" else 0
+
+    def stored(self, right: Expr) -> Expr:
+        """An element of the right operand, as it is packed."""
+        return right.cast(self.right) + self.bias if self.bias else right.cast(self.right)
+
+    def biases(self, like: Value) -> list[Value]:
+        """If there is a bias, a vector of it, to multiply a row with after those of the right operand."""
+        return [like.like(self.bias * 0x01010101 - 2**32).spread(like.lanes)] if self.bias else []
+
+    def unbiased(self, row: list[Value]) -> list[Value]:
+        return [total - row[-1] for total in row[:-1]] if self.bias else row
+
     def added(self, total: Value, left: Value, right: Value) -> Value:
-        if self.depth == 1:
-            return left.times_plus(right, total)
         code, lanes = total.code, total.lanes
-        if self.depth == 4:
-            name, arguments = f"avx512.vpdpbusd.{32 * lanes}", [total.llvm, left.llvm, right.llvm]
-        else:
-            pairs = llvm_type(_INT16, 2 * lanes)
-            name, arguments = _PMADDWD[lanes], [code.builder.bitcast(v.llvm, pairs) for v in (left, right)]
-        result = Value(code, code.call(f"llvm.x86.{name}", total.llvm.type, arguments), INT32)
-        return result if self.depth == 4 else total + result
+
+        def call(name: str, *arguments: object) -> Value:
+            return Value(code, code.call(f"llvm.{name}", total.llvm.type, arguments), INT32)
+
+        def unpacked() -> list[object]:
+            kind = llvm_type(self.left, self.depth * lanes)
+            return [code.builder.bitcast(value.llvm, kind) for value in (left, right)]
+
+        match self.instruction:
+            case "vpdpbusd":
+                return call(f"x86.avx512.vpdpbusd.{32 * lanes}", total.llvm, left.llvm, right.llvm)
+            case "pmaddwd":
+                return total + call(f"x86.{_PMADDWD[lanes]}", *unpacked())
+            case "usdot" | "udot":
+                return call(f"aarch64.neon.{self.instruction}.v4i32.v16i8", total.llvm, *unpacked())
+        return left.times_plus(right, total)

@@ -9,10 +9,11 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple
 
 from crosskern.ir.dtypes import BOOL, FLOAT64, INT64, DType
+from crosskern.ir.expressions import operand
 from crosskern.ir.formulas import Constants, Formula
 from crosskern.ir.graph import Node
 from crosskern.ir.lowering import deepened, geometry, restaged, unrepeated
-from crosskern.ir.primitives import Conv, Fusible, Matmul, Slide
+from crosskern.ir.primitives import Conv, Fusible, Map, Matmul, Slide
 from crosskern.ir.sizes import Size, ceil_div, derived, divisible, is_fixed, larger, product, same, typical
 from crosskern.ir.views import View, merge_axes
 
@@ -55,16 +56,17 @@ class Packed(Fusible):
     own: ClassVar[int] = 2
 
 
-def _choose_tile(columns: Size, dtype: DType) -> Tile:
+def _choose_tile(columns: Size, dot: Dot) -> Tile:
     """The tile that fills the registers, and of those that waste few columns, the widest."""
-    lanes, accumulators = host().vector_bytes // dtype.itemsize, host().registers * 3 // 4
+    lanes, accumulators = host().vector_bytes // dot.total.itemsize, host().registers * 3 // 4
     widest = accumulators // 6
 
     def cost(vectors: int) -> float:
         return typical(ceil_div(columns, vectors * lanes)) * (vectors + 0.25)
 
     vectors = min(range(widest, 0, -1), key=cost) if is_fixed(columns) else min(widest, 2)
-    return Tile(min(accumulators // vectors, 8), vectors, lanes)
+    extra = bool(dot.bias)  # each row has one more sum
+    return Tile(min((accumulators + extra) // (vectors + extra), 8), vectors, lanes)
 
 
 def _with_taps_as_depth(
@@ -91,10 +93,14 @@ def _in_panels(node: Node, right: View, width: int, dot: Dot) -> Generator[Node,
     packed = View.new([*source.shape[:batch], panels, product(inner), width * dot.depth], dot.right)
     target = packed.split(-1, [width, dot.depth]).split(-3, inner).move(-1, -2).move(batch, -2)
     filled = whole * width
-    yield node.copy(source.narrow(-1, 0, filled).split(-1, [whole, width]), target.narrow(-2, 0, whole))
+
+    def pack(origin: View, place: View) -> Node:
+        return replace(node.copy(origin, place), primitive=Map(dot.stored(operand(0, origin.dtype))))
+
+    yield pack(source.narrow(-1, 0, filled).split(-1, [whole, width]), target.narrow(-2, 0, whole))
     if not same(panels, whole):
         last, rest = target.narrow(-2, whole, panels - whole), columns - filled
-        yield node.copy(
+        yield pack(
             source.narrow(-1, filled, rest).insert(source.rank - 1, panels - whole), last.narrow(-1, 0, rest)
         )
         yield node.fill(0, last.narrow(-1, rest, width - rest))
@@ -103,12 +109,12 @@ def _in_panels(node: Node, right: View, width: int, dot: Dot) -> Generator[Node,
 
 def lower_product(node: Node, primitive: Matmul | Conv, tuned: bool) -> Iterator[Node]:
     left, right, *extras = node.operands
-    dot = Dot.of(left.dtype, right.dtype, host().dot_depth if tuned else 1)
+    dot = Dot.of(left.dtype, right.dtype, host().byte_dot if tuned else "none")
     dtype, batch = dot.left, node.output.rank - 2
-    tile = _choose_tile(right.shape[-1], dot.total) if tuned else Tile(1, 1, 1)
+    tile = _choose_tile(right.shape[-1], dot) if tuned else Tile(1, 1, 1)
     if not divisible(left.shape[-1], dot.depth):
         left = yield from deepened(node, left, -1, dot.left, dot.depth)
-        right = yield from deepened(node, right, -2, dot.right, dot.depth)
+        right = yield from deepened(node, right, -2, right.dtype, dot.depth)
     slides = primitive.slides if isinstance(primitive, Conv) else ()
     if tuned and slides and typical(left.shape[-1]) < _SHALLOW and slides[-1].dilation == 1 < slides[-1].taps:
         left, slides = yield from _with_taps_as_depth(node, left, slides, dtype)
@@ -264,7 +270,8 @@ class _Product:
         code, tile, depth, height = frame.code, self.tile, frame.sizes["depth"], corners[0].lanes
         strip, zero = Strip(depth, tile.lanes), code.constant(0, panel.dtype).spread(tile.lanes)
         line = min(tile.columns, _CACHE_LINE // panel.dtype.itemsize)
-        sums = [[Variable(zero) for _ in range(tile.vectors)] for _ in range(height)]
+        biases = self.dot.biases(zero)
+        sums = [[Variable(zero) for _ in range(tile.vectors + len(biases))] for _ in range(height)]
         done = Variable(code.constant(0))
         for addresses in self._sources(frame, views, corners):
             sources = [Pointer.at(addresses[row], panel.dtype) for row in range(height)]
@@ -274,10 +281,10 @@ class _Product:
                 (upcoming + (done.value + k) * line).prefetch()
                 for source, row in zip(sources, sums, strict=True):
                     element = source[k].spread(tile.lanes)
-                    for vector, total in zip(vectors, row, strict=True):
+                    for vector, total in zip([*vectors, *biases], row, strict=True):
                         total.value = self.dot.added(total.value, element, vector)
             done.value += depth
-        return [total.value for row in sums for total in row]
+        return [total for row in sums for total in self.dot.unbiased([each.value for each in row])]
 
 
 def _span(panels: int, panel_bytes: int) -> int:

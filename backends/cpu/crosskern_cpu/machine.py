@@ -1,0 +1,52 @@
+"""What this CPU can do, as far as kernels care."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+# The best instruction for products of unsigned and signed bytes.
+ByteDot: TypeAlias = Literal["vpdpbusd", "pmaddwd", "usdot", "udot", "none"]
+
+# The sum of products of bytes, of which the left are unsigned and the right as `extension` says.
+_SUM_OF_PRODUCTS = """
+define i32 @probe(<16 x i8> %left, <16 x i8> %right) {{
+  %a = zext <16 x i8> %left to <16 x i32>
+  %b = {extension} <16 x i8> %right to <16 x i32>
+  %products = mul <16 x i32> %a, %b
+  %sum = call i32 @llvm.vector.reduce.add.v16i32(<16 x i32> %products)
+  ret i32 %sum
+}}
+declare i32 @llvm.vector.reduce.add.v16i32(<16 x i32>)
+"""
+
+
+@dataclass(frozen=True)
+class Host:
+    description: str
+    vector_bytes: int
+    registers: int
+    converts_half: bool
+    byte_dot: ByteDot
+
+
+def describe(triple: str, name: str, listed: str, assemble: Callable[[str], str]) -> Host:
+    """From LLVM's triple, CPU name and list of features. `assemble` compiles LLVM's text for that CPU."""
+    if triple.startswith(("aarch64", "arm64")):
+        dot = _arm_byte_dot(assemble)
+        return Host(f"{name} (NEON{'' if dot == 'none' else f' with {dot}'})", 16, 32, True, dot)
+    features = {feature[1:] for feature in listed.split(",") if feature.startswith("+")}
+    if {"avx512f", "avx512bw", "avx512vl", "avx512dq"} <= features:
+        return Host(f"{name} (AVX-512)", 64, 32, True, "vpdpbusd" if "avx512vnni" in features else "pmaddwd")
+    if "avx2" in features:
+        dot = "vpdpbusd" if "avxvnni" in features else "pmaddwd"
+        return Host(f"{name} (AVX2)", 32, 16, "f16c" in features, dot)
+    return Host(
+        f"{name} (128-bit vectors)", 16, 16, False, "pmaddwd" if triple.startswith("x86_64") else "none"
+    )
+
+
+def _arm_byte_dot(assemble: Callable[[str], str]) -> ByteDot:
+    """On Arm, LLVM knows most features from the CPU's name and does not list them. Its code shows them."""
+    if "usdot" in assemble(_SUM_OF_PRODUCTS.format(extension="sext")):
+        return "usdot"
+    return "udot" if "udot" in assemble(_SUM_OF_PRODUCTS.format(extension="zext")) else "none"

@@ -45,7 +45,7 @@ def variant(request):
 
 @pytest.fixture(params=[variants.BASELINE])
 def baseline(request):
-    """A guarded WebGPU device with no optional feature, and the least limits that the standard allows."""
+    """A guarded WebGPU device with no optional feature, the standard's least limits, and compact shaders."""
     return variants.register(request.param)
 
 

@@ -1,5 +1,8 @@
 """What is particular to the webgpu backend: its drivers, and the calls that would abort wgpu."""
 
+import subprocess
+import sys
+from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
@@ -8,8 +11,9 @@ import wgpu
 
 import crosskern as ck
 from bench import networks
+from crosskern.gpu import host
 from crosskern.runtime import selection
-from crosskern_webgpu import native
+from crosskern_webgpu import device, native
 from tests import variants
 from tests.arrays import integers
 
@@ -24,10 +28,10 @@ def test_a_steady_run_is_one_submit_and_allocates_nothing():
     model, feeds = ck.load(networks.squeezenet(side=35), backend="webgpu"), {"input": integers(1, 3, 35, 35)}
     for _ in range(3):
         model.run(feeds)
-    device = selection.named("webgpu").gpu.handle
+    handle = selection.named("webgpu").gpu.handle
     with (
         mock.patch.object(native, "submit", wraps=native.submit) as submit,
-        mock.patch.object(device, "create_buffer", wraps=device.create_buffer) as create_buffer,
+        mock.patch.object(handle, "create_buffer", wraps=handle.create_buffer) as create_buffer,
     ):
         model.run(feeds)
     assert (submit.call_count, create_buffer.call_count) == (1, 0)
@@ -67,3 +71,66 @@ def test_a_run_that_was_encoded_ahead_outlives_the_buffers_that_another_outgrows
     for size in 100, 1000, 10000:
         model(x), model(x), other(integers(1, 2, size))
         np.testing.assert_array_equal(model(x), first)
+
+
+def adapter(name, kind, api):
+    info = {
+        "device": name,
+        "adapter_type": kind,
+        "backend_type": api,
+        "vendor_id": 1,
+        "device_id": hash(name),
+    }
+    return SimpleNamespace(info=info, limits=device.BASELINE)
+
+
+def test_a_card_comes_first_with_vulkan_and_the_best_card_comes_first(monkeypatch):
+    adapters = [
+        adapter("WARP", "CPU", "D3D12"),
+        adapter("Iris", "IntegratedGPU", "D3D12"),
+        adapter("Iris", "IntegratedGPU", "Vulkan"),
+        adapter("Radeon", "DiscreteGPU", "D3D12"),
+        adapter("Radeon", "Unknown", "OpenGL"),
+    ]
+    monkeypatch.setattr(wgpu.gpu, "enumerate_adapters_sync", lambda: adapters)
+    assert [(found.description, found.compact) for found in device.find_devices()] == [
+        ("Radeon (D3D12)", True),
+        ("Iris (Vulkan)", False),
+        ("Iris (D3D12)", True),
+        ("WARP (D3D12)", True),
+    ]
+
+
+@pytest.mark.parametrize(
+    "touch", ["logger.setLevel(logging.ERROR)", "logger.addHandler(logging.NullHandler())"]
+)
+def test_a_program_that_has_touched_the_logger_keeps_it_and_gets_webgpu(touch):
+    program = f"""
+import logging, crosskern as ck
+logger = logging.getLogger("wgpu")
+{touch}
+level, handlers = logger.level, list(logger.handlers)
+assert ck.ops.neg([1], backend="webgpu") == -1
+assert logging.getLogger("wgpu") is logger and logger.level == (level or logging.WARNING)
+assert set(handlers) <= set(logger.handlers)
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=300)
+
+
+@pytest.mark.parametrize("ask", [ck.Tensor.wait, ck.Tensor.numpy])
+def test_a_wait_comes_back_to_python_while_work_is_under_way(ask, monkeypatch):
+    """That is where Ctrl-C is noticed. A wait inside wgpu would find the work done at its first look."""
+
+    def interrupted(is_done, **_):
+        if not is_done():
+            raise KeyboardInterrupt
+
+    side = 1024 if selection.named("webgpu").is_software else 4096
+    y = x = ck.tensor(np.eye(side, dtype="float32"), backend="webgpu")
+    (x @ x).wait()
+    for _ in range(4):
+        y = y @ x
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(host, "wait_until", interrupted)
+        ask(y)
+    np.testing.assert_array_equal(y.numpy(), np.eye(side))

@@ -9,11 +9,13 @@ from crosskern.ir.graph import Graph
 from crosskern.ir.views import Buffer, View
 from crosskern.runtime import selection
 from crosskern_webgpu import device as webgpu
+from tests.finite_math import FiniteDevice
 
 GPUS = ["webgpu", "opencl"]
 COMPILING = ["cpu", *GPUS]
 FORCED = [f"{family}-{tuning}" for family in COMPILING for tuning in ("general", "tuned")]
 BASELINE = "webgpu-baseline"
+FINITE = "webgpu-finite"
 
 GUARD = 256  # elements; a multiple of every vector width, so that kernels are chosen as without it
 
@@ -25,6 +27,8 @@ def register(name):
         device = selection.named(family)
         if name == BASELINE:
             device, tuning = replace(device, gpu=webgpu.Device(device.gpu.adapter, webgpu.BASELINE)), "tuned"
+        if name == FINITE:
+            device, tuning = replace(device, gpu=FiniteDevice(device.gpu.adapter)), "tuned"
         inner = replace(device, name=name, tuning=tuning)
         selection.found[name] = [Guarded(name, inner.device, inner=inner)]
     return name

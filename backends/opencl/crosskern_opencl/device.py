@@ -12,7 +12,7 @@ import numpy as np
 import pyopencl as cl
 
 from crosskern.gpu import device
-from crosskern.gpu.buffers import GpuBuffer, Read, padded
+from crosskern.gpu.buffers import Copy, GpuBuffer, Read, padded
 from crosskern.gpu.dispatch import THREADS, Kernel
 from crosskern.ir.dtypes import Array
 from crosskern.ir.errors import BackendUnavailable
@@ -103,6 +103,10 @@ class Device(device.Device):
     def write(self, buffer: GpuBuffer, flat: Array) -> None:
         self.transfers.write([(buffer, flat)])
         self.transfers.settle()
+
+    def copy(self, copies: Sequence[Copy]) -> None:
+        for source, start, target, offset, size in copies:
+            cl.enqueue_copy(self.queue, target, source, src_offset=start, dst_offset=offset, byte_count=size)
 
     def fetch(self, reads: Sequence[Read]) -> list[Array]:
         return self.transfers.read(reads)

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import pyopencl as cl
-
 from crosskern.gpu import program
 from crosskern.gpu.program import Job
 
@@ -18,13 +16,17 @@ class Program(program.Program[Device]):
             job.in_arena | self.constants | {p: held.buffer for p, held in (job.tensors | outputs).items()}
         )
         device.transfers.write(job.writes)
-        for step, _, (kernel, threads), workgroups in job.shape.work:
-            arguments = [buffers[place] for place in step.places] + [self.fault] * step.faults
-            event = kernel(queue, (workgroups * threads,), (threads,), parameters[step.words], *arguments)
-            if device.events is not None:
-                device.events.append(event)
-        for source, start, target, offset, size in job.copies:
-            cl.enqueue_copy(queue, target, source, src_offset=start, dst_offset=offset, byte_count=size)
+        for count, submit in enumerate(job.shape.submits):
+            if count:
+                queue.flush()
+            for number, (kernel, threads), workgroups, _, first in submit:
+                step = self.steps[number]
+                arguments = [buffers[place] for place in step.places] + [self.fault] * step.faults
+                sizes, offset = ((workgroups * threads,), (threads,)), (first * threads,) if first else None
+                event = kernel(queue, *sizes, parameters[step.words], *arguments, global_offset=offset)
+                if device.events is not None:
+                    device.events.append(event)
+        device.copy(job.copies)
         if not job.resident:
             return device.transfers.read(job.reads)
         device.transfers.settle()

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from crosskern.gpu.backend import backends
 from crosskern.ir.backend import Backend
 
+from . import loading  # noqa: F401  # before anything else imports wgpu
 from .device import find_devices
 from .program import Program
 

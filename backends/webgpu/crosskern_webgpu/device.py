@@ -7,7 +7,7 @@ from typing import Any
 import wgpu
 
 from crosskern.gpu import device
-from crosskern.gpu.buffers import GpuBuffer, Read, padded
+from crosskern.gpu.buffers import Copy, GpuBuffer, Read, padded
 from crosskern.gpu.dispatch import Kernel
 from crosskern.ir.dtypes import Array
 from crosskern.ir.errors import BackendUnavailable
@@ -44,7 +44,18 @@ def find_devices() -> list["Device"]:
             "no Vulkan, Metal or Direct3D 12 driver was found; install your GPU's driver, "
             "or on Debian and Ubuntu run `sudo apt-get install mesa-vulkan-drivers`"
         )
-    return [Device(a) for a in sorted(adapters, key=lambda a: _PREFERENCE.index(a.info["adapter_type"]))]
+    # Direct3D's compiler is old and slow, so a card that also offers Vulkan comes first with that.
+    on_vulkan = {_card(a): a for a in adapters if a.info["backend_type"] == "Vulkan"}
+
+    def preference(adapter: Any) -> tuple[int, bool]:
+        kind = on_vulkan.get(_card(adapter), adapter).info["adapter_type"]
+        return _PREFERENCE.index(kind), adapter.info["backend_type"] == "D3D12"
+
+    return [Device(adapter) for adapter in sorted(adapters, key=preference)]
+
+
+def _card(adapter: Any) -> tuple[int, int]:
+    return adapter.info["vendor_id"], adapter.info["device_id"]
 
 
 class Device(device.Device):
@@ -53,7 +64,7 @@ class Device(device.Device):
     errors = wgpu.GPUError
 
     def __init__(self, adapter: Any, limits: dict[str, int] | None = None) -> None:
-        """With `limits`, it is held to them, and its shaders check their bounds."""
+        """With `limits`, it is held to them, and its shaders are compact and check their bounds."""
         info = adapter.info
         self.adapter = adapter
         self.limits: dict[str, int] = adapter.limits | (limits or {})
@@ -66,6 +77,9 @@ class Device(device.Device):
             self.most_rounds = 65535
         # WGSL lets pack2x16float round either way, and do anything on overflow. These follow IEEE 754.
         self._packs_exactly = not limits and (info["vendor_id"], info["backend_type"]) == (_NVIDIA, "Vulkan")
+        self.compact = (
+            bool(limits) or info["backend_type"] == "D3D12"
+        )  # FXC's time grows as the length squared
         self._checks_bounds = bool(limits)
         self.layout = lru_cache(None)(self._layout)
 
@@ -77,13 +91,14 @@ class Device(device.Device):
         return self.handle.create_buffer(size=padded(size), usage=usage)
 
     def write(self, buffer: GpuBuffer, flat: Array) -> None:
-        if copies := self.transfers.write([(buffer, flat)]):
+        self.copy(self.transfers.write([(buffer, flat)]))
+
+    def copy(self, copies: Sequence[Copy]) -> None:
+        if copies:
             native.submit(self.handle, [native.encode(self.handle, copies)])
 
     def fetch(self, reads: Sequence[Read]) -> list[Array]:
-        copies = self.transfers.plan_reads(reads)
-        if copies:
-            native.submit(self.handle, [native.encode(self.handle, copies)])
+        self.copy(copies := self.transfers.plan_reads(reads))
         return self.transfers.read(reads, copies)
 
     def _layout(self, views: int, faults: bool) -> Any:
@@ -94,9 +109,12 @@ class Device(device.Device):
         ]
         return self.handle.create_bind_group_layout(entries=entries)
 
+    def source(self, kernel: Kernel) -> str:
+        return self.language.source(kernel, packs_exactly=self._packs_exactly, compact=self.compact)
+
     def _compile(self, kernel: Kernel) -> Any:
         bindings = self.layout(len(kernel.views), kernel.faults)
-        source = self.language.source(kernel, packs_exactly=self._packs_exactly)
+        source = self.source(kernel)
         module = (
             self.handle.create_shader_module(code=source)
             if self._checks_bounds

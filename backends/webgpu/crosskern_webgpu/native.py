@@ -87,47 +87,58 @@ def submit(device: Any, commands: Sequence[Any]) -> None:
     checked.wgpuQueueSubmit(device.queue._internal, len(commands), [c._internal for c in commands])
 
 
-class Mapper:
-    """Maps buffers, and waits on the calling thread. One thread at a time may use it, or submit."""
+class Waiter:
+    """Waits on the calling thread. One thread at a time may use it, or submit.
+
+    Only a callback shows that work is done: a poll that does not block answers true while it is under way.
+    """
 
     def __init__(self, device: Any, spins: bool) -> None:
         self._device, self._spins = device, spins
         self._failures: list[BaseException] = []
+        self._round = self._unanswered = 0
+        self._kept: list[Any] = []  # for the C library, which has only their addresses
+        self._on_mapped = self._request("BufferMap", lib.WGPUMapAsyncStatus_Success)
+        self._on_done = self._request("QueueWorkDone", lib.WGPUQueueWorkDoneStatus_Success)
 
-        self._round = 1
-
-        def on_mapped(status: int, message: Any, round_: Any, _: Any) -> None:
+    def _request(self, kind: str, success: int) -> Any:
+        def answered(status: int, message: Any, round_: Any, _: Any) -> None:
             # An earlier round's request was given up, when its wait was interrupted.
-            if status != lib.WGPUMapAsyncStatus_Success and int(ffi.cast("size_t", round_)) == self._round:
-                raise wgpu.GPUError(f"a buffer could not be mapped (status {status})")
+            if int(ffi.cast("size_t", round_)) == self._round:
+                self._unanswered -= 1
+                if status != success:
+                    raise wgpu.GPUError(f"{kind} ended with status {status}")
 
         # An exception cannot cross the C library. That goes for Ctrl-C during the wait too, which lands here.
-        self._callback = ffi.callback(
-            "WGPUBufferMapCallback", on_mapped, onerror=lambda _, error, __: self._failures.append(error)
+        callback = ffi.callback(
+            f"WGPU{kind}Callback", answered, onerror=lambda _, error, __: self._failures.append(error)
         )
-        fields = {"mode": lib.WGPUCallbackMode_AllowProcessEvents, "callback": self._callback}
-        self._request = ffi.new("WGPUBufferMapCallbackInfo *", fields)
+        self._kept.append(callback)
+        fields = {"mode": lib.WGPUCallbackMode_AllowProcessEvents, "callback": callback}
+        return ffi.new(f"WGPU{kind}CallbackInfo *", fields)
 
-    def map(self, buffers: Iterable[Any]) -> None:
+    def wait(self, mapping: Sequence[Any]) -> None:
+        """Until those buffers are mapped, or if there are none, until all that was submitted is done."""
         self._round += 1
-        self._request.userdata1 = ffi.cast("void *", self._round)
+        self._unanswered = len(mapping) or 1
+        request = self._on_mapped if mapping else self._on_done
+        request.userdata1 = ffi.cast("void *", self._round)
         try:
-            for buffer in buffers:
+            for buffer in mapping:
                 mode = wgpu.MapMode.READ if buffer.usage & wgpu.BufferUsage.MAP_READ else wgpu.MapMode.WRITE
-                checked.wgpuBufferMapAsync(buffer._internal, mode, 0, buffer.size, self._request[0])
-            self.wait()
+                checked.wgpuBufferMapAsync(buffer._internal, mode, 0, buffer.size, request[0])
+            if not mapping:
+                checked.wgpuQueueOnSubmittedWorkDone(self._device.queue._internal, request[0])
+            host.wait_until(self._poll, spins=self._spins)
         finally:
             self._round += 1
-
-    def wait(self) -> None:
-        """Until all that was submitted is done."""
-        device = self._device._internal
-        host.wait_until(lambda: lib.wgpuDevicePoll(device, False, ffi.NULL), spins=self._spins)
-        # A poll that does not block can find the queue empty, and yet leave its buffers unmapped.
-        checked.wgpuDevicePoll(device, True, ffi.NULL)
         if self._failures:
             failure, self._failures = self._failures[0], []
             raise failure
+
+    def _poll(self) -> bool:
+        lib.wgpuDevicePoll(self._device._internal, False, ffi.NULL)
+        return not self._unanswered or bool(self._failures)
 
 
 def mapped_bytes(buffer: Any) -> Array:

@@ -1,14 +1,17 @@
-"""A run is one pass and one submit. While a long program runs, its next run is encoded."""
+"""A run is one pass and one submit, unless it takes long. While many steps run, their next run is encoded."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from crosskern.gpu import program
 from crosskern.gpu.arena import Attachments, Held
 from crosskern.gpu.buffers import Copy, GpuBuffer
 from crosskern.gpu.dispatch import Dispatch
 from crosskern.gpu.program import Job, Shape, Step
+from crosskern.gpu.watchdog import Work
 from crosskern.ir.graph import Graph
 
 from . import native
@@ -17,6 +20,7 @@ from .device import UNIFORM, Device
 _GRID_SIDE = 65535  # workgroups
 _LONG_PROGRAM = 8  # steps, from which on it pays to encode a run while the one before is under way
 _MOST_COPIED = 4 << 20  # bytes of an output: a copy of more takes longer than binding its tensor does
+_MOST_QUEUED = 64  # submits of one run, since Metal has only so many command buffers
 
 
 @dataclass(frozen=True)
@@ -24,13 +28,15 @@ class _Encoded:
     """One run's commands, and what they write to."""
 
     shape: Shape
-    commands: Any
+    earlier: list[list[native.Work]]  # the passes of all submits but the last, which are encoded in turn
+    commands: Any  # of the last
     tensors: dict[int, Held]  # by place: the outputs, if they stay on the device
     copies: list[Copy]  # to the staging buffers
 
 
 class Program(program.Program[Device]):
     alignment = 64  # that of a uniform's binding
+    spare_words = 1  # `p.first_workgroup`
 
     def __init__(self, device: Device, graph: Graph, dispatches: Sequence[Dispatch]) -> None:
         super().__init__(device, graph, dispatches)
@@ -42,7 +48,8 @@ class Program(program.Program[Device]):
 
     def _execute(self, job: Job) -> list[Any]:
         device, transfers = self.device.handle, self.device.transfers
-        parameters = [] if job.is_repeat else [(self._uniforms, job.shape.parameters)]
+        are_set = job.is_repeat and len(job.shape.submits) == 1
+        parameters = [] if are_set else [(self._uniforms, job.shape.parameters)]
         arriving = transfers.write(job.writes + parameters) + [
             Copy(held.buffer, 0, job.in_arena[place], 0, held.size)
             for place, held in job.tensors.items()
@@ -60,10 +67,22 @@ class Program(program.Program[Device]):
         before, after = (
             [native.encode(device, copies)] if copies else [] for copies in (arriving, job.copies)
         )
+        for number, passes in enumerate(run.earlier):
+            native.submit(device, [*before, native.encode(device, (), passes)])
+            before = []
+            if number % _MOST_QUEUED == _MOST_QUEUED - 1:
+                self.device.fetch([])
+            self._aim(job.shape.submits[number + 1][0])
         native.submit(device, [*before, run.commands, *after])
         if job.is_repeat and len(job.shape.work) >= _LONG_PROGRAM:
             attached.ahead = self._encode(attached, job, leaving)
         return list(run.tensors.values()) if job.resident else transfers.read(job.reads, leaving)
+
+    def _aim(self, part: Work) -> None:
+        """Tell a step's kernel where its part in the next submit begins."""
+        step = self.steps[part.number]
+        word = step.words.start + len(step.kernels[0].parameters)
+        native.write(self.device.handle, self._uniforms, 4 * word, np.array([part.first], "u4").view("u1"))
 
     def _encode(self, attached: Attachments, job: Job, leaving: list[Copy]) -> _Encoded:
         in_arena = job.in_arena
@@ -73,19 +92,22 @@ class Program(program.Program[Device]):
             Copy(in_arena[p], 0, held.buffer, 0, held.size) for p, held in outputs.items() if p in in_arena
         ]
         buffers = in_arena | passing | self.constants
-        passes = []
-        for step, number, pipeline, workgroups in job.shape.work:
+
+        def dispatch(work: Work) -> native.Work:
+            step = self.steps[work.number]
             lasts = passing.keys().isdisjoint(step.places)
-            if not (kept := lasts and attached.bindings.get(number)):
+            if not (kept := lasts and attached.bindings.get(work.number)):
                 bound = [buffers[place] for place in step.places]
                 kept = bound, self._bind_group(step, bound)
                 if lasts:
-                    attached.bindings[number] = kept
-            rows = -(-workgroups // _GRID_SIDE)
-            passes.append((pipeline, kept[1], -(-workgroups // rows), rows))
-        return _Encoded(
-            job.shape, native.encode(self.device.handle, (), passes, out + leaving), outputs, leaving
-        )
+                    attached.bindings[work.number] = kept
+            # A grid may have a few workgroups too many. They end at once, or do as the next part will again.
+            rows = -(-work.workgroups // _GRID_SIDE)
+            return work.compiled, kept[1], -(-work.workgroups // rows), rows
+
+        *earlier, last = (list(map(dispatch, submit)) for submit in job.shape.submits)
+        commands = native.encode(self.device.handle, (), last, out + leaving)
+        return _Encoded(job.shape, earlier, commands, outputs, leaving)
 
     def _bind_group(self, step: Step, buffers: list[GpuBuffer]) -> Any:
         uniform = self._uniforms, 4 * step.words.start, 4 * (step.words.stop - step.words.start)

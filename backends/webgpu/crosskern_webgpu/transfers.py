@@ -19,7 +19,7 @@ class Transfers:
 
     def __init__(self, device: Any, *, spins: bool) -> None:
         self._device = device
-        self._mapper = native.Mapper(device, spins)
+        self._waiter = native.Waiter(device, spins)
         self._staging: dict[tuple[int, int], Any] = {}
 
     def write(self, targets: Sequence[tuple[Any, Array]]) -> list[Copy]:
@@ -68,7 +68,7 @@ class Transfers:
     def _mapped(self, buffers: Sequence[Any]) -> Iterator[list[Array]]:
         # Until they are unmapped again they are not kept: to submit a mapped buffer aborts the process.
         kept, self._staging = self._staging, {}
-        self._mapper.map(buffers)
+        self._waiter.wait(buffers)
         yield [native.mapped_bytes(buffer) for buffer in buffers]
         for buffer in buffers:
             native.unmap(buffer)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from ..ir import backend
 from ..ir.dtypes import ALL, FLOAT64, Array, DType
+from ..ir.errors import DeviceError
 from ..ir.graph import Graph, Node
 from ..ir.lowering import operations, with_channels_innermost
 from ..ir.primitives import (
@@ -41,6 +42,13 @@ class GpuBackend(backend.Backend):
     gpu: Device = field(kw_only=True)
     program: pieces.ProgramKind = field(kw_only=True)
     dtypes = tuple(dtype for dtype in ALL if dtype != FLOAT64)
+
+    def obstacle(self) -> str | None:
+        try:
+            with self.gpu.opened():
+                return None
+        except DeviceError as error:
+            return str(error)
 
     def _tunes(self, node: Node) -> bool:
         is_product = isinstance(node.primitive, Matmul | Conv)
@@ -86,7 +94,7 @@ class GpuBackend(backend.Backend):
             case Matmul() | Conv() as primitive:
                 return product_dispatch(node, primitive, tuned, self.gpu)
             case Window() as primitive:
-                return window_dispatch(node, primitive, tuned)
+                return window_dispatch(node, primitive, tuned, self.gpu)
             case Reduce() as primitive:
                 return basics.reduce_dispatch(node, primitive, tuned)
             case Attention() as primitive:

@@ -10,9 +10,9 @@ from functools import lru_cache
 from typing import Any, ClassVar
 
 from ..ir.dtypes import Array
-from ..ir.errors import DeviceError
+from ..ir.errors import BackendUnavailable, DeviceError
 from .arena import Arena, Held
-from .buffers import GpuBuffer, Read, padded
+from .buffers import Copy, GpuBuffer, Read, padded
 from .dispatch import Kernel
 from .faults import Ledger
 from .language import Language
@@ -20,6 +20,10 @@ from .spares import Spares, size_class
 
 MOST_KERNELS = 1024
 _MOST_BYTES = 2**31 - 2**24  # kernels count in int32, and their loops may step past the end
+
+
+class CannotOpen(BackendUnavailable, DeviceError):
+    """A driver lists the device, but does not let it be used."""
 
 
 class Device(ABC):
@@ -34,6 +38,10 @@ class Device(ABC):
     shared_bytes: int  # of a workgroup's memory
     most_rounds = 2**62  # of all the loops in one thread
     most_parameters = 2**62
+    compact = (
+        False  # whether kernels must loop instead of unrolling, for a compiler that is slow on long code
+    )
+    speedup: float | None = None  # over the slowest device, once `watchdog` has had to know
 
     def __init__(self, description: str, most_bytes: int) -> None:
         self.description = description
@@ -59,6 +67,10 @@ class Device(ABC):
     @abstractmethod
     def write(self, buffer: GpuBuffer, flat: Array) -> None:
         """Send an array to the start of a buffer. The caller may then change the array."""
+
+    @abstractmethod
+    def copy(self, copies: Sequence[Copy]) -> None:
+        """Queue copies between buffers."""
 
     @abstractmethod
     def fetch(self, reads: Sequence[Read]) -> list[Array]:
@@ -88,8 +100,11 @@ class Device(ABC):
     def _open_once(self) -> None:
         with self.lock:
             if not self._is_open:
-                self._open()
-                self.ledger, self._is_open = Ledger(self), True
+                try:
+                    self._open()
+                    self.ledger, self._is_open = Ledger(self), True
+                except Exception as error:
+                    raise CannotOpen(f"{self.description} cannot be opened: {error}") from error
 
     def hold(self, size: int) -> Held:
         """A tensor's buffer, which goes back to the spares when the tensor dies."""

@@ -45,6 +45,9 @@ class Launch:
     options: dict[str, Any] = field(default_factory=dict)
     rounds: Size = 0  # of all the loops in one thread
     threads: int = THREADS
+    # With `rounds`, these give the work of a thread. Each round counts as one more strip.
+    strips: int = 1  # that it computes outside its loops
+    multiply_adds: int = 0  # in each round, on registers
 
 
 @dataclass(frozen=True)

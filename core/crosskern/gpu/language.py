@@ -10,6 +10,8 @@ from ..ir.dtypes import FLOAT32, INT32, DType
 from ..ir.formulas import Formula, Instruction
 from .dispatch import Kernel
 
+_ROUTINES = ("pow", "mod", "exact_div")  # operations that take many instructions
+
 
 class Language(ABC):
     """Templates know it by its `name`, which is also their suffix. They read parameters from `p`."""
@@ -88,6 +90,11 @@ class Language(ABC):
     def leaves(formula: Formula, op: str) -> dict[int, DType]:
         """The numbers and types of the operands, or of the totals, that the formula reads."""
         return dict(sorted((step.number, step.dtype) for step in formula if step.op == op))
+
+    @staticmethod
+    def is_long(formula: Formula) -> bool:
+        """Whether its code is too long for a `compact` kernel to repeat."""
+        return len(formula) > 12 or any(step.op in _ROUTINES or step.dtype.itemsize == 8 for step in formula)
 
     def function(self, formula: Formula, name: str) -> str:
         """A function of the operands that it reads, then the totals that it reads, then any count."""

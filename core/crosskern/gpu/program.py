@@ -14,11 +14,13 @@ from ..ir.dtypes import Array
 from ..ir.errors import InvalidArgument, Unsupported
 from ..ir.graph import Graph
 from ..ir.sizes import Bound, Size, Table, typical
+from . import watchdog
 from .arena import Held
 from .buffers import Copy, GpuBuffer, Read, padded
 from .device import Device
 from .dispatch import Dispatch, Kernel
 from .faults import FAULT, doubts, require_sound
+from .watchdog import Work
 
 D = TypeVar("D", bound=Device)
 
@@ -28,13 +30,7 @@ class Step(NamedTuple):
     words: slice  # of the parameters
     kernels: list[Kernel]  # by choice
     faults: bool
-
-
-class Work(NamedTuple):
-    step: Step
-    number: int  # of the step
-    compiled: Any
-    workgroups: int
+    strip_operations: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +39,7 @@ class Shape:
 
     parameters: Array
     work: list[Work]
+    submits: list[list[Work]]  # the same work, as it is handed to the device
     bytes: list[int]  # of the inputs, outputs and slots
     output_sizes: list[int]
 
@@ -62,6 +59,7 @@ class Job(NamedTuple):
 
 class Program(ABC, Generic[D]):
     alignment = 1  # of each step's parameters, in words
+    spare_words = 0  # after them, which are zeros
 
     def __init__(self, device: D, graph: Graph, dispatches: Sequence[Dispatch]) -> None:
         self.device, self._graph, self._dispatches = device, graph, dispatches
@@ -74,9 +72,11 @@ class Program(ABC, Generic[D]):
             if len(parameters) > device.most_parameters:
                 raise self._refusal(number, f"it has more than {device.most_parameters} sizes that are free")
             start = len(words)
-            words += [*parameters, *[0] * (-len(parameters) % self.alignment)]
+            words += [*parameters, *[0] * self.spare_words]
+            words += [0] * (-len(words) % self.alignment)
             own = [places[view.buffer] for view in dispatch.views]
-            self.steps.append(Step(own, slice(start, len(words)), kernels, dispatch.faults))
+            operations = watchdog.strip_operations(graph.nodes[number], dispatch)
+            self.steps.append(Step(own, slice(start, len(words)), kernels, dispatch.faults, operations))
         self._parameters = Table(words)
         self._messages = {
             number ^ 0xFFFFFFFF: str(graph.nodes[number].fault())
@@ -110,9 +110,10 @@ class Program(ABC, Generic[D]):
             choice = bound(dispatch.choice)
             launch = dispatch.launches[choice]
             if workgroups := bound(launch.workgroups):
-                if bound(launch.rounds) > (most := self.device.most_rounds):
+                if (rounds := bound(launch.rounds)) > (most := self.device.most_rounds):
                     raise self._refusal(number, f"a loop is longer than this driver's {most:,} rounds")
-                chosen[number, choice] = workgroups
+                each_round = self.steps[number].strip_operations + launch.multiply_adds
+                chosen[number, choice] = workgroups, launch.threads * (rounds + launch.strips) * each_round
         for word in np.flatnonzero(parameters != parameters.astype(np.int32))[:1]:
             number = sum(step.words.start <= word for step in self.steps) - 1
             limit = f"{self.device.family}'s 32-bit limit"
@@ -124,9 +125,10 @@ class Program(ABC, Generic[D]):
         elif not self._has_all:
             self._compile([(n, c) for n, step in enumerate(self.steps) for c in range(len(step.kernels))])
             self._has_all = True
-        work = [Work(self.steps[n], n, self._compiled[n, c], count) for (n, c), count in chosen.items()]
+        work = [Work(n, self._compiled[n, c], *amount) for (n, c), amount in chosen.items()]
+        submits = watchdog.submits(work, self.device)
         outputs = [bound(view.buffer.size) for view in self._graph.outputs]
-        return partial(self._run, Shape(parameters.astype(np.int32), work, sizes, outputs))
+        return partial(self._run, Shape(parameters.astype(np.int32), work, submits, sizes, outputs))
 
     def _refusal(self, number: int, reason: str) -> Unsupported:
         return Unsupported(f"{self._graph.nodes[number].label}: {reason}; use smaller tensors, or cpu")

@@ -38,6 +38,10 @@ class Backend(ABC):
     wants_passes: bool = True
     dtypes: ClassVar[tuple[DType, ...]] = ALL
 
+    def obstacle(self) -> str | None:
+        """Opens the device. Returns why it cannot be used, if it cannot."""
+        return None
+
     def tunes(self, work: Size) -> bool:
         """Whether a node with this many operations gets a tuned kernel instead of the general one."""
         if self.tuning == "auto":

@@ -6,13 +6,15 @@ A copy is a Map too, so fusing one makes its producer write straight into a conc
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from ..ir.approximations import APPROXIMATIONS
 from ..ir.expressions import Expr, operand
 from ..ir.graph import MOST_OPERANDS, Graph, Node, joined_origins, readers, sole_writers
 from ..ir.primitives import Fusible, Map
 from ..ir.sizes import same
 from ..ir.views import View, transfer
 
-LONGEST_EXPRESSION = 64
+LONGEST_EXPRESSION = 64  # in operations, since compilers take ever longer
+_FUNCTION_LENGTH = 6  # what a sine, a power and their like count as
 
 
 def has_one_variable(node: Node) -> bool:
@@ -77,8 +79,14 @@ def _merge(producer: Node, consumer: Node) -> Node | None:
     )
     origins = joined_origins([producer, consumer])
     merged = with_result(Node(first, (*earlier, *later), output, origins), result)
-    too_long = sum(1 for _ in result.walk()) > LONGEST_EXPRESSION
+    too_long = _length(result) > LONGEST_EXPRESSION
     return None if too_long or len(merged.operands) > MOST_OPERANDS else merged
+
+
+def _length(root: Expr) -> int:
+    return sum(
+        _FUNCTION_LENGTH if e.op in APPROXIMATIONS or e.op in ("pow", "mod") else 1 for e in root.walk()
+    )
 
 
 def _transferred(views: Sequence[View], source: View, target: View) -> list[View] | None:

@@ -70,7 +70,8 @@ static void store(Buffer buffer, uint at, int step, int count, const Value *lane
 
 kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))
 void run(TAKES_ALL{{ ", global uint *first_fault" if faults }}) {
-    const uint workgroup = get_group_id(0), thread = get_global_id(0);
+    // A part of a dispatch that is split has an offset, which a group's id leaves out.
+    const uint workgroup = get_group_id(0) + (uint)get_global_offset(0) / THREADS, thread = get_global_id(0);
     const uint own = get_local_id(0);
     int i[RANK] = {0};
     % block main

@@ -15,10 +15,8 @@ values at a time comes into workgroup memory. At the end, the slices of each que
 var<workgroup> key_tile: array<vec4<f32>, {{ tile * depth_quads }}>;
 var<workgroup> value_tile: array<vec4<f32>, {{ [tile, queries] | max * width_quads }}>;  // at the end, a slice's output
 
-fn largest(v: vec4<f32>) -> f32 { return max(max(v.x, v.y), max(v.z, v.w)); }
-
 // exp(x - peak), where a peak of -inf means that no key has counted yet. A NaN in x comes through.
-fn weight(x: f32, peak: f32) -> f32 { return exp_f32(x - select(peak, 0.0, peak == -infinity())); }
+fn weight(x: f32, peak: f32) -> f32 { return exp_f32(x - select(peak, 0.0, equal_f32(peak, -infinity()))); }
 # endblock
 
 # macro stage(name, view, quads)
@@ -50,60 +48,51 @@ fn weight(x: f32, peak: f32) -> f32 { return exp_f32(x - select(peak, 0.0, peak 
         {{ stage("value_tile", values, width_quads) }}
         workgroupBarrier();
 
-        # for group in range(keys // 4)
-        var scores{{ group }}: vec4<f32>;
-        {
-            let own = slice * {{ keys }} + {{ 4 * group }};
-            let i{{ batch + 1 }} = select(0, first + own, first + own < p.keys);
-            let live = p.keys - i{{ batch + 1 }};
-            {{ m.load_operands(score) }}
-            # for lane in range(4)
-            {
-                var products = vec4(0.0);
-                # for d in depths
-                products = fma(query{{ d }}, key_tile[(own + {{ lane }}) * {{ depth_quads }} + {{ d }}], products);
-                # endfor
-                let total0 = (products.x + products.y) + (products.z + products.w);
-                var found = select(-infinity(), {{ wgsl.call(score, "score", lane) }}, first + own + {{ lane }} < p.keys);
-                # if zeroed == "nan"
-                // Only the mass is spoilt, so a NaN in the output is from a value.
-                let spoils = is_nan(found) || found == infinity();
-                mass = select(mass, nan(), spoils);
-                found = select(found, -infinity(), spoils);
-                # endif
-                scores{{ group }}[{{ lane }}] = found;
-            }
-            # endfor
-        }
-        # endfor
-
         let earlier = peak;
-        # for group in range(keys // 4)
-        peak = max(peak, largest(scores{{ group }}));
-        # endfor
+        var scores: array<f32, {{ keys }}>;
+        # call m.each("group", keys // 4)
+        let own = slice * {{ keys }} + 4 * group;
+        let i{{ batch + 1 }} = select(0, first + own, first + own < p.keys);
+        let live = p.keys - i{{ batch + 1 }};
+        {{ m.load_operands(score) }}
+        #   call m.each("lane", 4)
+        var products = vec4(0.0);
+        #     for d in depths
+        products = fma(query{{ d }}, key_tile[(own + lane) * {{ depth_quads }} + {{ d }}], products);
+        #     endfor
+        let total0 = (products.x + products.y) + (products.z + products.w);
+        var found = select(-infinity(), {{ wgsl.call(score, "score", "lane") }}, first + own + lane < p.keys);
+        #     if zeroed == "nan"
+        // Only the mass is spoilt, so a NaN in the output is from a value.
+        let spoils = !less_f32(found, infinity());
+        mass = select(mass, nan(), spoils);
+        found = select(found, -infinity(), spoils);
+        #     endif
+        scores[4 * group + lane] = found;
+        peak = max(peak, found);
+        #   endcall
+        # endcall
+
         let fade = weight(earlier, peak);
         mass *= fade;
         # for w in widths
         mixed{{ w }} *= fade;
         # endfor
-        # for key in range(keys)
-        {
-            let share = weight(scores{{ key // 4 }}[{{ key % 4 }}], peak);
-            mass += share;
-            # for w in widths
-            mixed{{ w }} = fma(vec4(share), value_tile[(slice * {{ keys }} + {{ key }}) * {{ width_quads }} + {{ w }}], mixed{{ w }});
-            # endfor
-        }
-        # endfor
+        # call m.each("key", keys)
+        let share = weight(scores[key], peak);
+        mass += share;
+        #   for w in widths
+        mixed{{ w }} = fma(vec4(share), value_tile[(slice * {{ keys }} + key) * {{ width_quads }} + {{ w }}], mixed{{ w }});
+        #   endfor
+        # endcall
         workgroupBarrier();
     }
 
-    for (var other = 1; other < {{ slices }}; other++) {
+    var output = array({% for w in widths %}mixed{{ w }}, {% endfor %});
+    for (var other = 1; other < i32({{ "hidden(%du)" % slices if compact else slices }}); other++) {
         if slice == other {
             key_tile[seat] = vec4(peak, mass, 0.0, 0.0);
-            # for w in widths
-            value_tile[{{ w * queries }} + seat] = mixed{{ w }};
-            # endfor
+            {% call m.each("w", width_quads) %}value_tile[w * {{ queries }} + seat] = output[w];{% endcall %}
         }
         workgroupBarrier();
         if slice == 0 {
@@ -112,9 +101,9 @@ fn weight(x: f32, peak: f32) -> f32 { return exp_f32(x - select(peak, 0.0, peak 
             let fades = vec2(weight(peak, both), weight(theirs.x, both));
             peak = both;
             mass = mass * fades.x + theirs.y * fades.y;
-            # for w in widths
-            mixed{{ w }} = mixed{{ w }} * fades.x + value_tile[{{ w * queries }} + seat] * fades.y;
-            # endfor
+            # call m.each("w", width_quads)
+            output[w] = output[w] * fades.x + value_tile[w * {{ queries }} + seat] * fades.y;
+            # endcall
         }
         workgroupBarrier();
     }
@@ -125,9 +114,9 @@ fn weight(x: f32, peak: f32) -> f32 { return exp_f32(x - select(peak, 0.0, peak 
         let is_zero = magnitude_bits(mass) == 0u{{ " || is_nan(mass)" if zeroed == "nan" else "" }};
         # endif
         let scale = select(1.0 / mass, 0.0, is_zero);
-        # for w in widths
-        mixed{{ w }} *= scale;
-        store({{ m.offset(out, count=batch + 1) }} + {{ 4 * w }}, 1, 4, array({% for lane in range(4) %}mixed{{ w }}[{{ lane }}], {% endfor %}));
-        # endfor
+        # call m.each("w", width_quads)
+        let quad = output[w] * scale;
+        store({{ m.offset(out, count=batch + 1) }} + 4 * w, 1, 4, array(quad.x, quad.y, quad.z, quad.w));
+        # endcall
     }
 # endblock

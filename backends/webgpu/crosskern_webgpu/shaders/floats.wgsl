@@ -1,15 +1,25 @@
-// f32 as IEEE 754 has it. GPUs lose NaN in max, min and comparisons, so it is tested for on the bits.
+// f32 as IEEE 754 has it. A WGSL compiler may take every float to be finite: Metal's does, and Direct3D's in
+// part. So none is shown an infinity or a NaN as a constant, and only finite floats are compared as floats.
 
-fn float_of(bits: u32) -> f32 { return bitcast<f32>(bits); }  // a constant expression may not be infinite
-fn infinity() -> f32 { return float_of(0x7f800000u); }
-fn nan() -> f32 { return float_of(0x7fc00000u); }
-fn magnitude_bits(x: f32) -> u32 { return bitcast<u32>(x) & 0x7fffffffu; }
+fn hidden(bits: u32) -> u32 { return bits ^ u32(p.number >> 31u); }  // a step's number is never negative
+fn float_of(bits: u32) -> f32 { return bitcast<f32>(bits); }
+fn infinity() -> f32 { return float_of(hidden(0x7f800000u)); }
+fn nan() -> f32 { return float_of(hidden(0x7fc00000u)); }
+
+// `x`, but no compiler can tell, nor match it with one of another `salt`.
+fn opaque(x: f32, salt: u32) -> f32 { return float_of(bitcast<u32>(x) ^ (salt & hidden(0u))); }
+
+// With a plain mask, LLVM would recognise the tests below as tests of a float, and drop them.
+fn magnitude_bits(x: f32) -> u32 { return bitcast<u32>(x) & hidden(0x7fffffffu); }
 fn is_nan(x: f32) -> bool { return magnitude_bits(x) > 0x7f800000u; }
 fn is_finite(x: f32) -> bool { return magnitude_bits(x) < 0x7f800000u; }
 fn unordered(a: f32, b: f32) -> bool { return max(magnitude_bits(a), magnitude_bits(b)) > 0x7f800000u; }
 
-fn equal_f32(a: f32, b: f32) -> bool { return (a == b) & !unordered(a, b); }
-fn less_f32(a: f32, b: f32) -> bool { return (a < b) & !unordered(a, b); }
+// An integer that orders as the float does. Both zeros give 0.
+fn ordinal(x: f32) -> i32 { return select(i32(magnitude_bits(x)), -i32(magnitude_bits(x)), bitcast<i32>(x) < 0); }
+
+fn equal_f32(a: f32, b: f32) -> bool { return (ordinal(a) == ordinal(b)) & !is_nan(b); }
+fn less_f32(a: f32, b: f32) -> bool { return (ordinal(a) < ordinal(b)) & !is_nan(a) & !is_nan(b); }
 fn max_f32(a: f32, b: f32) -> f32 { return select(max(a, b), nan(), unordered(a, b)); }
 fn min_f32(a: f32, b: f32) -> f32 { return select(min(a, b), nan(), unordered(a, b)); }
 fn neg_f32(x: f32) -> f32 { return -x; }
@@ -71,11 +81,12 @@ fn pow_f32(base: f32, exponent: f32) -> f32 {
     let size = abs(base);
     if equal_f32(exponent, 0.0) | equal_f32(base, 1.0) { return 1.0; }
     if unordered(base, exponent) { return nan(); }
-    let is_whole = floor(exponent) == exponent;
-    if base < 0.0 && is_finite(base) && !is_whole { return nan(); }
+    let is_whole = equal_f32(floor(exponent), exponent);
+    if is_finite(base) && base < 0.0 && !is_whole { return nan(); }
     var power = 1.0;
-    if size == 0.0 || !is_finite(size) || !is_finite(exponent) {
-        power = select(select(0.0, infinity(), (size > 1.0) == (exponent > 0.0)), 1.0, size == 1.0);
+    if !is_finite(size) || !is_finite(exponent) || size == 0.0 {
+        let grows = less_f32(1.0, size) == less_f32(0.0, exponent);
+        power = select(select(0.0, infinity(), grows), 1.0, equal_f32(size, 1.0));
     } else if is_whole && abs(exponent) < 16.0 {  // by squaring, which is exact where the result can be
         var square = size;
         # for bit in (1, 2, 4, 8)
@@ -86,7 +97,7 @@ fn pow_f32(base: f32, exponent: f32) -> f32 {
     } else {
         power = positive_power(size, exponent);
     }
-    let is_odd = is_whole && floor(exponent * 0.5) != exponent * 0.5;
+    let is_odd = is_whole && !equal_f32(floor(exponent * 0.5), exponent * 0.5);
     return select(power, -power, is_odd && bitcast<i32>(base) < 0);
 }
 
@@ -108,5 +119,11 @@ fn to_halves(low: f32, high: f32) -> u32 {
 }
 
 // These saturate, and give 0 for NaN. The built-in ones stop at the last integer that is also an f32.
-fn i32_from_f32(x: f32) -> i32 { return select(select(i32(x), 0x7fffffff, x >= 2147483648.0), 0, is_nan(x)); }
-fn u32_from_f32(x: f32) -> u32 { return select(select(u32(x), 0xffffffffu, x >= 4294967296.0), 0u, is_nan(x)); }
+fn i32_from_f32(x: f32) -> i32 {
+    let limit = select(0x7fffffff, -0x7fffffff - 1, bitcast<i32>(x) < 0);
+    return select(select(i32(x), limit, magnitude_bits(x) >= 0x4f000000u), 0, is_nan(x));  // from 2^31 on
+}
+
+fn u32_from_f32(x: f32) -> u32 {
+    return select(0u, select(0xffffffffu, u32(x), less_f32(x, 4294967296.0)), less_f32(0.0, x));
+}

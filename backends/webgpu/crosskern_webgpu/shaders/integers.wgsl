@@ -96,7 +96,7 @@ fn f32_from_i64(a: Long) -> f32 { return f32_from_u64(abs_i64(a)) * select(1.0, 
 
 fn u64_from_f32(x: f32) -> Long {
     if !less_f32(0.0, x) { return Long(); }
-    if x >= 18446744073709551616.0 { return Long(0xffffffffu); }
+    if !less_f32(x, 18446744073709551616.0) { return Long(0xffffffffu); }
     let high = floor(x * (1.0 / 4294967296.0));
     return Long(u32(x - high * 4294967296.0), u32(high));
 }

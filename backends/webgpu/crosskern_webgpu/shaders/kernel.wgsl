@@ -9,6 +9,7 @@ struct Parameters {
     # for name in parameters
     {{ name }}: i32,
     # endfor
+    first_workgroup: u32,  // of this part of the dispatch
 }
 @group(0) @binding(0) var<uniform> p: Parameters;
 
@@ -104,11 +105,6 @@ fn narrowed(index: {{ wgsl.type(views[-2].dtype) }}) -> i32 {
 }
 # endif
 
-// `x`, but no compiler can tell, nor match it with one of another `salt`. A step's number is never negative.
-fn opaque(x: f32, salt: u32) -> f32 {
-    return bitcast<f32>(bitcast<u32>(x) ^ (salt & u32(p.number >> 31u)));
-}
-
 # block functions
 # endblock
 
@@ -118,7 +114,7 @@ fn main(
     @builtin(num_workgroups) grid: vec3<u32>,
     @builtin(local_invocation_index) local: u32,
 ) {
-    let workgroup = grid_position.y * grid.x + grid_position.x;
+    let workgroup = p.first_workgroup + grid_position.y * grid.x + grid_position.x;
     # block main
     # endblock
 }

@@ -42,17 +42,57 @@
     # endfor
 # endmacro
 
-{# Computes `result` and stores it. In `total`, LANE stands for the lane and {} for the total's number. #}
-# macro finish(total="total{}", count="count")
-    # set out = views | length - 1
-    {{ load_operands(result) }}
-    store({{ offset(out) }}, {{ step(out) }}, live, {{ results(total, count) }});
+{#
+The caller's body for each `name` below `count`. In a `compact` shader it is a loop, unless the body is only a
+short `formula`. The bound is hidden, or the compiler would unroll it again.
+#}
+# macro each(name, count, formula=none)
+    # if compact and count > 1 and (formula is none or wgsl.is_long(formula))
+    for (var {{ name }} = 0; {{ name }} < i32(hidden({{ count }}u)); {{ name }}++) {
+        {{ caller() }}
+    }
+    # else
+    #   for turn in range(count)
+    {
+        const {{ name }} = {{ turn }}i;
+        {{ caller() }}
+    }
+    #   endfor
+    # endif
 # endmacro
 
-# macro results(total="total{}", count="count")
-    array(
-        # for lane in range(lanes)
-        {{ wgsl.call(result, "result", lane, total.replace("LANE", lane | string), count) }},
+{# Defines the function `name`, and `name_of_strip` which calls it on each lane. #}
+# macro define(formula, name)
+{{ wgsl.function(formula, name) }}
+
+fn {{ name }}_of_strip(
+    # for op in "operand", "total"
+    #   for n, dtype in wgsl.leaves(formula, op).items()
+    {{ op }}{{ n }}: array<{{ wgsl.type(dtype) }}, {{ lanes }}>,
+    #   endfor
+    # endfor
+    {{ "count: i32" if wgsl.leaves(formula, "count") }}
+) -> array<{{ wgsl.type(formula[-1].dtype) }}, {{ lanes }}> {
+    var values: array<{{ wgsl.type(formula[-1].dtype) }}, {{ lanes }}>;
+    {% call each("lane", lanes, formula) %}values[lane] = {{ wgsl.call(formula, name, "lane", "total{}[lane]") }};{% endcall %}
+    return values;
+}
+# endmacro
+
+{# A formula's lanes, from the loaded operands. In `total`, LANE stands for the lane and {} for the total's number. #}
+# macro strip_of(formula, name, total="total{}")
+    {{ name }}_of_strip(
+        {% for n in wgsl.leaves(formula, "operand") %}operand{{ n }}, {% endfor %}
+        # for n in wgsl.leaves(formula, "total")
+        array({% for lane in range(lanes) %}{{ total.replace("LANE", lane | string).format(n) }}, {% endfor %}),
         # endfor
+        {{ "count" if wgsl.leaves(formula, "count") }}
     )
+# endmacro
+
+{# Computes `result` and stores it. #}
+# macro finish(total="total{}")
+    # set out = views | length - 1
+    {{ load_operands(result) }}
+    store({{ offset(out) }}, {{ step(out) }}, live, {{ strip_of(result, "result", total) }});
 # endmacro

@@ -4,7 +4,7 @@
 # set out = views | length - 1
 
 # block functions
-{{ wgsl.function(result, "result") }}
+{{ m.define(result, "result") }}
 
 struct Strip {
     at: i32,
@@ -15,18 +15,29 @@ struct Strip {
 fn compute(thread: u32) -> Strip {
     {{ m.strip() }}
     {{ m.load_operands(result) }}
-    return Strip({{ m.offset(out) }}, live, {{ m.results() }});
+    return Strip({{ m.offset(out) }}, live, {{ m.strip_of(result, "result") }});
 }
 # endblock
 
+# macro store(thread, strip)
+    if {{ thread }} < u32(p.threads) { store({{ strip }}.at, {{ m.step(out) }}, {{ strip }}.live, {{ strip }}.values); }
+# endmacro
+
 # block main
-    # for turn in range(turns)
-    let thread{{ turn }} = (workgroup * {{ turns }}u + {{ turn }}u) * {{ THREADS }}u + local;
+    let first = workgroup * {{ turns * THREADS }}u + local;
+    # if compact and wgsl.is_long(result)
+    #   call m.each("turn", turns)
+    let thread = first + u32(turn) * {{ THREADS }}u;
+    let strip = compute(min(thread, u32(p.threads) - 1u));
+    {{ store("thread", "strip") }}
+    #   endcall
+    # else
+    #   for turn in range(turns)
+    let thread{{ turn }} = first + {{ turn * THREADS }}u;
     let strip{{ turn }} = compute(min(thread{{ turn }}, u32(p.threads) - 1u));
-    # endfor
-    # for turn in range(turns)
-    if thread{{ turn }} < u32(p.threads) {
-        store(strip{{ turn }}.at, {{ m.step(out) }}, strip{{ turn }}.live, strip{{ turn }}.values);
-    }
-    # endfor
+    #   endfor
+    #   for turn in range(turns)
+    {{ store("thread%d" % turn, "strip%d" % turn) }}
+    #   endfor
+    # endif
 # endblock

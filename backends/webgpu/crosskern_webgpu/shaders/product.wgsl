@@ -4,7 +4,7 @@
 
 # block functions
 # include "left_operand.wgsl"
-{{ wgsl.function(result, "result") }}
+{{ m.define(result, "result") }}
 # endblock
 
 # block main

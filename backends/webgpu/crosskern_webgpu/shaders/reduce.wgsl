@@ -12,10 +12,10 @@ The lanes run along the row, or else `across` rows, and then the folded axis is 
 
 # block functions
 # for kind, term in folds
-{{ wgsl.function(term, "term%d" % loop.index0) }}
+{{ m.define(term, "term%d" % loop.index0) }}
 var<workgroup> shares{{ loop.index0 }}: array<array<{{ wgsl.shared_type(term[-1].dtype) }}, {{ THREADS }}>, {{ outcomes | length }}>;
 # endfor
-{{ wgsl.function(result, "result") }}
+{{ m.define(result, "result") }}
 # endblock
 
 # block main
@@ -43,19 +43,17 @@ var<workgroup> shares{{ loop.index0 }}: array<array<{{ wgsl.shared_type(term[-1]
         var run{{ k }} = {{ nothing }};
         # endfor
         for (var at = start; at < min(start + {{ 256 * stride }}, length); at += {{ turns * stride }}) {
-            # for turn in range(turns)
-            {
-                // Past the end it loads again and drops that: with no branch, the loads overlap.
-                let is_real = at + {{ turn * stride }} < length;
-                let i{{ folded }} = select(at, at + {{ turn * stride }}, is_real);
-                {{ m.load_operands(term) }}
-                # for lane in range(lanes)
-                # set k = lane if across else 0
-                # set value = wgsl.call(term, "term%d" % n, lane, totals.replace("LANE", k | string))
-                run{{ k }} = {{ wgsl.fold(kind, dtype, "run%d" % k, "select(%s, %s, is_real)" % (nothing, value)) }};
-                # endfor
-            }
-            # endfor
+            # call m.each("turn", turns, term)
+            // Past the end it loads again and drops that: with no branch, the loads overlap.
+            let is_real = at + turn * {{ stride }} < length;
+            let i{{ folded }} = select(at, at + turn * {{ stride }}, is_real);
+            {{ m.load_operands(term) }}
+            let terms = {{ m.strip_of(term, "term%d" % n, totals) }};
+            #   for lane in range(lanes)
+            #     set k = lane if across else 0
+            run{{ k }} = {{ wgsl.fold(kind, dtype, "run%d" % k, "select(%s, terms[%d], is_real)" % (nothing, lane)) }};
+            #   endfor
+            # endcall
         }
         # for k in outcomes
         total{{ n }}_{{ k }} = {{ wgsl.fold(kind, dtype, "total%d_%d" % (n, k), "run%d" % k) }};
@@ -72,10 +70,13 @@ var<workgroup> shares{{ loop.index0 }}: array<array<{{ wgsl.shared_type(term[-1]
         let first = local - {{ "(member - member %% %du)" % fan if step > 1 else "member" }} * {{ apart }}u;
         # for k in outcomes
         total{{ n }}_{{ k }} = {{ T }}(shares{{ n }}[{{ k }}][first]);
-        #   for other in range(1, count)
-        total{{ n }}_{{ k }} = {{ wgsl.fold(kind, dtype, "total%d_%d" % (n, k), "%s(shares%d[%d][first + %du])" % (T, n, k, other * step * apart)) }};
-        #   endfor
         # endfor
+        # call m.each("other", count - 1)
+        let at = first + u32(other + 1) * {{ step * apart }}u;
+        #   for k in outcomes
+        total{{ n }}_{{ k }} = {{ wgsl.fold(kind, dtype, "total%d_%d" % (n, k), "%s(shares%d[%d][at])" % (T, n, k)) }};
+        #   endfor
+        # endcall
     }
     {{ "" if loop.last else "workgroupBarrier();" }}
     # endfor

@@ -50,6 +50,9 @@ var<workgroup> agreed: i32;
 # block main
     # if chooses
     if workgroup >= u32(p.rows) { return; }
+    // Read once: FXC takes a uniform that is read again in a thread's own loop to differ between threads.
+    let start = p.start;
+    let stop = p.stop;
     let row = row_at(workgroup);
     if local == 0u {  // WGSL promises zeros here, but not every driver's route gives them
         atomicStore(&earlier_picks, 0);
@@ -57,7 +60,7 @@ var<workgroup> agreed: i32;
     }
     workgroupBarrier();
     var picks = 0;
-    for (var at = i32(local); at < p.start; at += {{ THREADS }}) { picks += mark_of(row, at); }
+    for (var at = i32(local); at < start; at += {{ THREADS }}) { picks += mark_of(row, at); }
     atomicAdd(&earlier_picks, picks);
     workgroupBarrier();
     picks = atomicLoad(&earlier_picks);
@@ -65,21 +68,21 @@ var<workgroup> agreed: i32;
     var picked = -1;
     loop {
         var left = 0;
-        for (var at = p.start + i32(local); at < p.stop; at += {{ THREADS }}) {
+        for (var at = start + i32(local); at < stop; at += {{ THREADS }}) {
             if mark_of(row, at) != WAITING { continue; }
             if at == picked {
                 mark(row, at, KEPT);
             } else if picks >= row.limit || (picked >= 0 && is_suppressed(row, at, max(picked, 0))) {
                 mark(row, at, DROPPED);
             } else {
-                left = max(left, p.stop - at);
+                left = max(left, stop - at);
             }
         }
         if left > 0 { atomicMax(&most_left, left); }
         workgroupBarrier();
         if local == 0u { agreed = atomicExchange(&most_left, 0); }
-        picked = p.stop - workgroupUniformLoad(&agreed);
-        if picked == p.stop { break; }
+        picked = stop - workgroupUniformLoad(&agreed);
+        if picked == stop { break; }
         picks++;
     }
     # else

@@ -16,7 +16,7 @@ loads for the next step are under way.
 
 # block functions
 # include "left_operand.wgsl"
-{{ wgsl.function(result, "result") }}
+{{ m.define(result, "result") }}
 
 # if transposes
 // The left operand as [stage][depth][row], in scalars since different threads store a quad's parts.
@@ -54,12 +54,14 @@ fn unpack{{ side }}(quad: Quad{{ side }}) -> vec4<{{ T }}> { return quad; }
 # endfor
 
 fn left_quad(start: i32, row: Place, depth: Place, k: i32) -> Quad0 {
-    if !((k < p.depth) & is_inside(row, depth)) { return Quad0(); }
+    var zero: Quad0;  // for Direct3D, naga defines `Quad0()` anew for each name of a type, which FXC refuses
+    if !((k < p.depth) & is_inside(row, depth)) { return zero; }
     return fetch0(start + row.offset + depth.offset, p.depth - k);
 }
 
 fn right_quad(start: i32, k: i32, column: i32) -> Quad1 {
-    if (k >= p.depth) | (column >= p.columns) { return Quad1(); }
+    var zero: Quad1;
+    if (k >= p.depth) | (column >= p.columns) { return zero; }
     return fetch1(start + k * p.stride1_{{ batch }} + column * {{ m.step(1) }}, p.columns - column);
 }
 
@@ -71,7 +73,7 @@ fn finish({% for axis in range(batch + 2) %}i{{ axis }}: i32, {% endfor %}total:
 # endblock
 
 # macro own_row(r)
-{{- "y * 4u + %du" % (r // 4 * 4 * down + r % 4) if transposes else "y + %du" % (r * down) -}}
+{{- "y * 4u + {0} / 4u * {1}u + {0} % 4u".format(r, 4 * down) if transposes else "y + {} * {}u".format(r, down) -}}
 {% endmacro %}
 
 {# One unit of depth: this thread's `element` of each of its rows, times its quads of the right operand's `line`. #}
@@ -152,41 +154,43 @@ fn finish({% for axis in range(batch + 2) %}i{{ axis }}: i32, {% endfor %}total:
         workgroupBarrier();
         {{ fetch("step + %d" % tile.depth) }}
 
-        # for k in range(tile.depth) if transposes
-        {
-            # for r in rows
-            let a{{ r }} = lefts[left_stage + {{ 4 * k * tile.pitch }}u + {{ own_row(r) }}];
-            # endfor
-            {{ multiply("a{}", "right_stage + %du" % (k * wide)) }}
-        }
-        # endfor
-        # for part in range(0, deep, tile.slices) if not transposes
-        {
-            let k = slice + {{ part }}u;
-            # for r in rows
-            let a{{ r }} = tiles[{{ right_quads }}u + k * {{ tile.rows }}u + {{ own_row(r) }}];
-            # endfor
-            # for lane in range(4)
-            { {{ multiply("a{}[%d]" % lane, "(k * 4u + %du) * %du" % (lane, wide)) }} }
-            # endfor
-        }
-        # endfor
+        # if transposes
+        #   call m.each("k", tile.depth)
+        #     for r in rows
+        let a{{ r }} = lefts[left_stage + u32(k) * {{ 4 * tile.pitch }}u + {{ own_row(r) }}];
+        #     endfor
+        {{ multiply("a{}", "right_stage + u32(k) * %du" % wide) }}
+        #   endcall
+        # else
+        #   call m.each("part", deep // tile.slices)
+        let k = slice + u32(part) * {{ tile.slices }}u;
+        #     for r in rows
+        let a{{ r }} = tiles[{{ right_quads }}u + k * {{ tile.rows }}u + {{ own_row(r) }}];
+        #     endfor
+        #     for lane in range(4)
+        { {{ multiply("a{}[%d]" % lane, "(k * 4u + %du) * %du" % (lane, wide)) }} }
+        #     endfor
+        #   endcall
+        # endif
         {{ "stage ^= 1u;" if tile.stages == 2 else "workgroupBarrier();" }}
     }
 
-    # for r in rows
-    #   for q in quads
-    #     if tile.slices == 1
-    finish({% for axis in range(batch) %}i{{ axis }}, {% endfor %}top + i32({{ own_row(r) }}), left + (i32(x) + {{ q * across }}) * 4, sum{{ r }}_{{ q }});
-    #     else
+    # if tile.slices == 1
+    let sums = array({% for r in rows %}{% for q in quads %}sum{{ r }}_{{ q }}, {% endfor %}{% endfor %});
+    #   call m.each("n", rows | length * quads | length)
+    let row = top + i32({{ own_row("u32(n / %d)" % quads | length) }});
+    finish({% for axis in range(batch) %}i{{ axis }}, {% endfor %}row, left + (i32(x) + n % {{ quads | length }} * {{ across }}) * 4, sums[n]);
+    #   endcall
+    # else
+    #   for r in rows
+    #     for q in quads
     tiles[(slice * {{ tile.rows }}u + {{ own_row(r) }}) * {{ wide }}u + x + {{ q * across }}u] = sum{{ r }}_{{ q }};
-    #     endif
+    #     endfor
     #   endfor
-    # endfor
-    # if tile.slices > 1
     workgroupBarrier();
     for (var quad = local; quad < {{ tile.rows * wide }}u; quad += {{ THREADS }}u) {
-        let total = tiles[quad]{% for s in range(1, tile.slices) %} + tiles[quad + {{ s * tile.rows * wide }}u]{% endfor %};
+        var total = tiles[quad];
+        {% call m.each("other", tile.slices - 1) %}total += tiles[quad + u32(other + 1) * {{ tile.rows * wide }}u];{% endcall %}
         finish({% for axis in range(batch) %}i{{ axis }}, {% endfor %}top + i32(quad / {{ wide }}u), left + i32(quad % {{ wide }}u) * 4, total);
     }
     # endif

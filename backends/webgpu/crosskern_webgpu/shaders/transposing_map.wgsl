@@ -3,7 +3,7 @@
 # import "macros.wgsl" as m with context
 
 # block functions
-{{ wgsl.function(result, "result") }}
+{{ m.define(result, "result") }}
 
 // One more than `side` wide, so that a column spreads over all the banks.
 var<workgroup> tile: array<array<{{ wgsl.shared_type(views[1].dtype) }}, {{ side + 1 }}>, {{ side }}>;
@@ -18,16 +18,15 @@ var<workgroup> tile: array<array<{{ wgsl.shared_type(views[1].dtype) }}, {{ side
     let near = i32(local % {{ side }}u);
     let far = i32(local / {{ side }}u);
     let live = 1;
-    # for turn in range(0, side, THREADS // side)
-    {
-        let i{{ row }} = min(top + near, p.size{{ row }} - 1);
-        let i{{ column }} = min(left + far + {{ turn }}, p.size{{ column }} - 1);
-        {{ m.load_operands(result) }}
-        tile[near][far + {{ turn }}] = {{ wgsl.shared_type(views[1].dtype) }}({{ m.results() }}[0]);
-    }
-    # endfor
+    # set apart = THREADS // side
+    # call m.each("turn", side // apart, result)
+    let i{{ row }} = min(top + near, p.size{{ row }} - 1);
+    let i{{ column }} = min(left + far + turn * {{ apart }}, p.size{{ column }} - 1);
+    {{ m.load_operands(result) }}
+    tile[near][far + turn * {{ apart }}] = {{ wgsl.shared_type(views[1].dtype) }}({{ m.strip_of(result, "result") }}[0]);
+    # endcall
     workgroupBarrier();
-    # for turn in range(0, side, THREADS // side)
+    # for turn in range(0, side, apart)
     {
         let i{{ row }} = top + far + {{ turn }};
         let i{{ column }} = left + near;

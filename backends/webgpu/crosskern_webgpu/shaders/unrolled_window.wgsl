@@ -12,7 +12,7 @@ A small window, in straight-line code, so that all of a thread's loads are under
 
 # block functions
 {{ wgsl.function(term, "term") }}
-{{ wgsl.function(result, "result") }}
+{{ m.define(result, "result") }}
 
 fn nothing() -> {{ Strip }} { return array({{ ([wgsl.neutral(kind, dtype)] * lanes) | join(", ") }}); }
 
@@ -44,6 +44,10 @@ fn combine(a: Total, b: Total) -> Total {
     # endif
     # endfor
     return both;
+}
+
+fn outcome(value: {{ wgsl.type(dtype) }}, magnitude: {{ wgsl.type(dtype) }}) -> {{ wgsl.type(dtype) }} {
+    return {{ "select(value, nan(), is_nan(magnitude))" if watches else "value" }};
 }
 # endblock
 
@@ -101,14 +105,16 @@ fn combine(a: Total, b: Total) -> Total {
     # endfor
 
     let others_count = 1{% for axis in others %} * {{ counted(axis, "x%d" % axis) }}{% endfor %};
-    # for output in range(height)
-    {
-        let i{{ first }} = block * {{ height }} + {{ output }};
-        let count = others_count * {{ counted(first, "x%d + %d * p.stride%d" % (first, output, first)) }};
-        if i{{ first }} < p.size{{ first }} {
-            let total = total{{ output }};
-            {{ m.finish("select(total.values[LANE], nan(), is_nan(total.magnitudes[LANE]))" if watches else "total.values[LANE]") }}
-        }
+    let outcomes = array(
+        # for output in range(height)
+        array({% for lane in range(lanes) %}outcome(total{{ output }}.values[{{ lane }}], total{{ output }}.magnitudes[{{ lane }}]), {% endfor %}),
+        # endfor
+    );
+    # call m.each("output", height, result)
+    let i{{ first }} = block * {{ height }} + output;
+    let count = others_count * {{ counted(first, "x%d + output * p.stride%d" % (first, first)) }};
+    if i{{ first }} < p.size{{ first }} {
+        {{ m.finish("outcomes[output][LANE]") }}
     }
-    # endfor
+    # endcall
 # endblock

@@ -2,8 +2,8 @@
 # import "macros.wgsl" as m with context
 
 # block functions
-{{ wgsl.function(term, "term") }}
-{{ wgsl.function(result, "result") }}
+{{ m.define(term, "term") }}
+{{ m.define(result, "result") }}
 # endblock
 
 # block main
@@ -41,8 +41,9 @@
             winner = 0{% for axis in range(rank) %} + x{{ axis }} * p.index{{ axis }}{% endfor %};
         }
         # endif
+        let terms = {{ m.strip_of(term, "term") }};
         # for lane in range(lanes)
-        total[{{ lane }}] = {{ wgsl.fold(kind, dtype, "total[%d]" % lane, wgsl.call(term, "term", lane)) }};
+        total[{{ lane }}] = {{ wgsl.fold(kind, dtype, "total[%d]" % lane, "terms[%d]" % lane) }};
         # endfor
         # if run
         in_run++;

@@ -27,13 +27,13 @@ def map_dispatch(node: Node, primitive: Map, tuned: bool) -> Dispatch:
         *outer, rows, columns = moved[-1].shape
         down, across = ceil_div(rows, _TRANSPOSED_TILE), ceil_div(columns, _TRANSPOSED_TILE)
         tiles = product(outer) * down * across
-        launch = Launch("transposing_map", tiles, {"result": result, "side": _TRANSPOSED_TILE})
+        launch = Launch("transposing_map", tiles, {"result": result, "side": _TRANSPOSED_TILE}, strips=4)
         return Dispatch(moved, [launch], constants.bits, {"down": down, "across": across, "tiles": tiles})
     lanes = 4 if tuned and is_vectorial(views[-1]) else 1
     # To keep the memory busy, each thread needs about 16 bytes under way.
     turns = min(max(16 // (lanes * views[-1].dtype.itemsize), 1), 4) if tuned else 1
     sizes, workgroups = thread_per_strip(views[-1].shape, lanes, turns)
-    launch = Launch("map", workgroups, {"result": result, "turns": turns})
+    launch = Launch("map", workgroups, {"result": result, "turns": turns}, strips=turns)
     return Dispatch(views, [launch], constants.bits, sizes, lanes)
 
 

@@ -69,7 +69,9 @@ def product_dispatch(node: Node, primitive: Matmul | Conv, tuned: bool, device: 
     def launch(tile: Tile) -> Launch:
         workgroups = product(batch) * ceil_div(rows, tile.rows) * ceil_div(columns, tile.columns)
         rounds = ceil_div(depth, tile.depth) + 8
-        return Launch("tiled_product", workgroups, options | {"tile": tile}, rounds, tile.threads)
+        multiply_adds = tile.rows * tile.columns * tile.depth // tile.threads
+        own = options | {"tile": tile}
+        return Launch("tiled_product", workgroups, own, rounds, tile.threads, multiply_adds=multiply_adds)
 
     tiles = tiles_within(device.shared_bytes)
     launches, choice = per_shape(

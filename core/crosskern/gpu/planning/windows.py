@@ -9,14 +9,16 @@ from ...ir.graph import Node
 from ...ir.lowering import geometry, shared_lines
 from ...ir.primitives import Slide, Window
 from ...ir.sizes import Size, ceil_div, is_fixed, product, same
+from ..device import Device
 from ..dispatch import Dispatch, Launch, is_vectorial
 from .basics import thread_per_strip
 
 _MOST_UNROLLED = 25  # taps
+_MOST_UNROLLED_IF_COMPACT = 9
 _FARTHEST_UNROLLED = 64  # cells, so that no constant offset overflows, which does not compile
 
 
-def window_dispatch(node: Node, window: Window, tuned: bool) -> Dispatch:
+def window_dispatch(node: Node, window: Window, tuned: bool, device: Device) -> Dispatch:
     slides, x, shape = window.slides, node.operands[0], list(node.output.shape)
     sliding = tuple(axis for axis, slide in enumerate(slides) if not slide.is_trivial)
     tuned = tuned and window.kind != "argmax"
@@ -26,9 +28,10 @@ def window_dispatch(node: Node, window: Window, tuned: bool) -> Dispatch:
     sizes = geometry(slides, sliding) | {f"extent{axis}": x.shape[axis] for axis in sliding}
     sizes |= {f"index{axis}": stride for axis, stride in enumerate(window.index_strides)}
     constants = Constants()
+    term = constants.formula(window.term)
     options: dict[str, object] = {
         "kind": window.kind,
-        "term": constants.formula(window.term),
+        "term": term,
         "result": constants.formula(window.result),
         "sliding": sliding,
         "weighted": window.weighted,
@@ -36,13 +39,16 @@ def window_dispatch(node: Node, window: Window, tuned: bool) -> Dispatch:
     }
     taps = [slides[axis].taps for axis in sliding]
     options["run"] = window.run
-    template, rounds = "window", _nested_rounds(taps)
+    template, rounds, strips = "window", _nested_rounds(taps), 1
     reach = max(slide.taps * slide.dilation + 4 * slide.stride for slide in slides)
-    if tuned and sliding and reach <= _FARTHEST_UNROLLED and math.prod(taps) <= _MOST_UNROLLED:
+    most = _MOST_UNROLLED
+    if device.compact:
+        most = 0 if device.language.is_long(term) else _MOST_UNROLLED_IF_COMPACT
+    if tuned and sliding and reach <= _FARTHEST_UNROLLED and math.prod(taps) <= most:
         first = slides[sliding[0]]
         height = 2 if lanes > 1 and first.stride > 1 else 4
         sizes["blocks"] = shape[sliding[0]] = ceil_div(first.outputs, height)
-        template, rounds = "unrolled_window", 0
+        template, rounds, strips = "unrolled_window", 0, height * math.prod(taps)
         options |= {
             "height": height,
             "lines": shared_lines(first, height),
@@ -51,7 +57,7 @@ def window_dispatch(node: Node, window: Window, tuned: bool) -> Dispatch:
             "taps": tuple(taps),
         }
     threads, workgroups = thread_per_strip(shape, lanes)
-    launch = Launch(template, workgroups, options, rounds)
+    launch = Launch(template, workgroups, options, rounds, strips=strips)
     return Dispatch([*node.operands, node.output], [launch], constants.bits, sizes | threads, lanes)
 
 

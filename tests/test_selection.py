@@ -1,8 +1,11 @@
 """Which backend a call runs on. Copies of `reference` pose as devices, so that any machine has them all."""
 
 import asyncio
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -142,3 +145,58 @@ def test_a_tensor_moves_only_when_asked(machine):
         with pytest.raises(ck.InvalidArgument, match=r"move it with crosskern\.tensor"):
             mixed()
     assert_equal(ck.tensor(here, backend="webgpu") + there, 2 * X)
+
+
+@pytest.mark.parametrize("error", [ImportError("no DLL"), OSError("no DLL"), SystemExit("no DLL")], ids=repr)
+def test_a_plug_in_that_fails_is_unavailable_with_the_cause(error, monkeypatch):
+    monkeypatch.setattr(selection, "found", {})
+    monkeypatch.setattr("crosskern_webgpu.devices", mock.Mock(side_effect=error))
+    [info] = [info for info in ck.backends() if info.name == "webgpu"]
+    assert not info.available and "no DLL" in info.reason
+    with pytest.raises(ck.BackendUnavailable, match="no DLL"):
+        ops.neg(X, backend="webgpu")
+    assert default() == ck.tensor(X).backend == "cpu"
+
+
+def test_auto_runs_where_wgpu_cannot_be_imported(tmp_path):
+    (tmp_path / "wgpu.py").write_text("raise RuntimeError('the library is for another processor')")
+    program = """
+import crosskern as ck
+model = ck.compile(lambda x: x + 1)
+assert model([1]) == 2 and model.backend == "cpu"
+assert any(info.name == "webgpu" and "another processor" in info.reason for info in ck.backends())
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=300, cwd=tmp_path)
+
+
+@pytest.fixture
+def cards(monkeypatch):
+    """Two WebGPU devices that are not open yet, and that `auto` takes for real ones."""
+    usual = selection.named("webgpu")
+    names = "webgpu", "webgpu:1"
+    found = [replace(usual, name=n, is_software=False, gpu=type(usual.gpu)(usual.gpu.adapter)) for n in names]
+    monkeypatch.setitem(selection.found, "webgpu", found)
+    return [backend.gpu for backend in found]
+
+
+def test_auto_passes_over_a_device_that_cannot_be_opened(cards):
+    cards[0]._open = mock.Mock(side_effect=RuntimeError("the driver is too old"))
+    assert default() == "webgpu:1"
+    cards[1]._open, cards[1]._is_open = cards[0]._open, False
+    assert default() == ck.tensor(X).backend == "cpu"
+    infos = [info for info in ck.backends() if info.name.startswith("webgpu")]
+    assert [(info.available, "too old" in info.reason) for info in infos] == [(False, True)] * 2
+    with pytest.raises(ck.BackendUnavailable, match="too old"):
+        ops.neg(X, backend="webgpu")
+
+
+def test_auto_warns_and_goes_on_with_the_cpu_when_the_gpu_fails(cards):
+    cards[0].source = lambda kernel: "what no compiler takes"
+    with pytest.raises(ck.DeviceError):
+        ck.compile(lambda x: -x, backend="webgpu")(X)
+    model = ck.compile(lambda x: -x)
+    with pytest.raises(ck.DeviceError):
+        model(ck.tensor(X))
+    with pytest.warns(RuntimeWarning, match="runs on cpu.*failed"):
+        assert_equal(model(X), -X)
+    assert model.backend == "cpu"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -13,13 +14,13 @@ from numpy.typing import ArrayLike
 
 from ..ir.backend import Backend
 from ..ir.dtypes import Array, DType
-from ..ir.errors import InvalidArgument, Unsupported, blamed_on
+from ..ir.errors import DeviceError, InvalidArgument, Unsupported, blamed_on
 from ..ir.spec import Spec
 from ..ir.views import View
 from ..runtime import selection
 from ..runtime.executor import Executor
 from ..runtime.stages import Target
-from ..runtime.values import Value, on_host
+from ..runtime.values import Resident, Value, on_host
 from .function import Function
 from .tensor import runnable, wrap
 
@@ -117,9 +118,17 @@ class Model:
             # Under "auto", only the first run may show that the GPU cannot run this graph.
             if len(executors) == 1 or executors[0].plans:
                 raise
-            self._executors = executors[1:]
-            return self.run(feeds)
-        return {name: wrap(value) for name, value in results.items()}
+        except DeviceError as error:
+            if len(executors) == 1 or any(isinstance(value, Resident) for value in values):
+                raise
+            successor = executors[1].target.backend.name
+            warnings.warn(
+                f"this model runs on {successor} from now on: {error}", RuntimeWarning, stacklevel=2
+            )
+        else:
+            return {name: wrap(value) for name, value in results.items()}
+        self._executors = executors[1:]
+        return self.run(feeds)
 
     def explain(self, feeds: Mapping[str, ArrayLike]) -> str:
         """For people: the steps after fusion, with their nodes, kernels, layouts and memory."""

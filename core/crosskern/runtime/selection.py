@@ -67,9 +67,11 @@ def _devices(family: str) -> Sequence[Backend] | str:
         with _searching:
             for entry in entry_points(group=_GROUP, name=family) if family not in found else ():
                 try:
-                    found[family] = _imported(family, entry.load)()
+                    found[family] = _imported(family, entry.load)() or "it has found no device"
                 except BackendUnavailable as error:
                     found[family] = str(error)
+                except (Exception, SystemExit) as error:  # a broken library must not take the others with it
+                    found[family] = f"{entry.module} failed to load: {error!r}"
     return found.get(family, "")
 
 
@@ -104,7 +106,10 @@ def candidates(name: str) -> list[Backend]:
     if name != "auto":
         return [named(name)]
     gpus = _devices("webgpu")
-    return [*([] if isinstance(gpus, str) or gpus[0].is_software else gpus[:1]), named("cpu")]
+    usable = () if isinstance(gpus, str) else (g for g in gpus if not g.is_software and not g.obstacle())
+    if gpu := next(iter(usable), None):
+        return [gpu] if isinstance(_devices("cpu"), str) else [gpu, named("cpu")]
+    return [named("cpu")]
 
 
 @contextmanager
@@ -128,5 +133,9 @@ def backends() -> list[BackendInfo]:
         if isinstance(devices, str):
             infos.append(BackendInfo(family, False, reason=devices))
         else:
-            infos += [BackendInfo(b.name, True, b.device, b.is_software) for b in devices]
+            for backend in devices:
+                reason = backend.obstacle()
+                infos.append(
+                    BackendInfo(backend.name, not reason, backend.device, backend.is_software, reason)
+                )
     return infos

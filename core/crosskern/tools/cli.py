@@ -63,7 +63,8 @@ def devices(as_json: AsJson = False) -> None:
     notes = [
         info.reason or ("software: slow, so `auto` passes it over" if info.software else "") for info in found
     ]
-    rows = [[info.name, info.device or "unavailable", note] for info, note in zip(found, notes, strict=True)]
+    names = [info.device if info.available and info.device else "unavailable" for info in found]
+    rows = [[info.name, name, note] for info, name, note in zip(found, names, notes, strict=True)]
     print_table(["backend", "device", ""], rows)
 
 

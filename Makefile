@@ -7,7 +7,7 @@ export HF_HUB_DISABLE_TELEMETRY := 1
 # Without this variable Mesa prints errors that mean nothing on a machine with no display.
 export XDG_RUNTIME_DIR ?= $(abspath $(VENV))
 
-.PHONY: demo test conformance fuzz bench models stub drivers
+.PHONY: demo test conformance platforms fuzz bench models stub drivers
 
 demo: $(VENV)/with-demo  ## classify a photograph on each backend
 	@$(BIN)/python examples/classify.py
@@ -21,6 +21,9 @@ test: $(VENV)/with-test drivers  ## lint, types and the project's own tests
 
 conformance: $(VENV)/with-test drivers  ## ONNX's node tests and WebNN's cases, on every backend
 	$(BIN)/pytest -o addopts= -q -n auto --maxprocesses 8 tests/conformance $(ARGS)
+
+platforms: $(VENV)/with-test  ## Windows and Arm under emulation, and other compilers; ARGS=--sample is quicker
+	$(BIN)/python -m tests.platforms $(ARGS)
 
 fuzz: $(VENV)/with-test drivers  ## damaged model files and random graphs; ARGS=--help lists the options
 	$(BIN)/python -m tests.fuzz $(ARGS)

@@ -1,0 +1,79 @@
+"""The longest kernels that ordinary models make, which is where a compiler gives up or takes too long."""
+
+import numpy as np
+import pytest
+
+import crosskern as ck
+from crosskern import ops
+from crosskern.gpu.planning import products, tiles
+from crosskern.runtime import selection
+from tests.arrays import values
+
+
+def assert_agrees(function, *inputs):
+    """Step by step, since float16 is rounded in fewer places once it is fused."""
+    report = ck.check(function, list(inputs), backends=["webgpu"])
+    assert report.ok, report
+
+
+@pytest.fixture(autouse=True)
+def tuned(monkeypatch):
+    monkeypatch.setattr(selection.named("webgpu"), "tuning", "tuned")
+
+
+@pytest.mark.parametrize("tile", tiles.TILES, ids=lambda tile: f"{tile.rows}x{tile.columns}x{tile.threads}")
+def test_webgpu_has_every_tile_with_a_long_epilogue(tile, monkeypatch):
+    monkeypatch.setattr(products, "tiles_within", lambda _: (tile,))
+    w, bias = values(36, 12, 3, 3) / 8, values(36)
+    assert_agrees(
+        lambda x, r: ops.gelu(ops.conv(x, w, bias, pads=1)) + r, values(2, 12, 9, 7), values(2, 36, 9, 7)
+    )
+    halves = (values(*shape, dtype="float16") for shape in [(37, 45), (45, 35), (35,)])
+    assert_agrees(lambda a, b, c: ops.mish(a @ b + c), *halves)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_webgpu_has_attention_with_the_widest_heads(dtype):
+    q, k, v = (values(1, 2, 70, 64, dtype=dtype, seed=seed) for seed in range(3))
+    mask = values(70, 70, dtype=dtype)
+    assert_agrees(lambda q, k, v, m: ops.attention(q, k, v, m, is_causal=True, softcap=9.0), q, k, v, mask)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("strides", [1, 2])
+def test_webgpu_has_the_largest_unrolled_windows(dtype, strides):
+    x, w = values(2, 13, 11, 8, dtype=dtype), values(8, 1, 5, 5, dtype=dtype) / 8
+    options = {"strides": strides, "pads": 2, "layout": "NHWC"}
+    assert_agrees(lambda x: ops.gelu(ops.conv(x, w, group=8, **options)), x)
+    assert_agrees(lambda x: ops.gelu(ops.conv(x, w[..., :3, :3], group=8, **options)), x)
+    assert_agrees(lambda x: ops.max_pool(x, kernel_shape=3, **options), x)
+    assert_agrees(lambda x: ops.max_pool(x, kernel_shape=5, **options), x)
+    assert_agrees(lambda x: ops.lp_pool(x, kernel_shape=5, p=3, **options), x)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_webgpu_has_long_expressions(dtype):
+    x = values(40, 64, dtype=dtype)
+    assert_agrees(lambda x: ops.sin(x) * ops.cos(x * 3) + ops.pow(ops.softplus(x), x), x)
+    assert_agrees(lambda x: ops.transpose(ops.sin(x) * ops.gelu(x)), x)
+    assert_agrees(lambda x: ops.gelu(ops.layer_normalization(ops.gelu(x), values(64, dtype=dtype))), x)
+    assert_agrees(lambda x: ops.log_softmax(ops.tanh(x), axis=0), x)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_webgpu_has_chains_as_long_as_fusion_allows(dtype):
+    def chain(x, *functions):
+        for function in functions * 16:
+            x = function(x)
+        return x
+
+    x = values(40, 64, dtype=dtype)
+    assert_agrees(lambda x: chain(x, ops.sin, ops.tanh), x)
+    assert_agrees(lambda x: chain(x @ ops.transpose(x), ops.gelu, ops.sigmoid), x)
+    assert_agrees(lambda x: chain(ops.sigmoid(x), lambda y: ops.pow(y, ops.sigmoid(y))), x)
+
+
+def test_webgpu_has_long_expressions_of_integers():
+    x = values(40, 64, dtype="int64")
+    assert_agrees(lambda x: ops.mod(ops.div(x, 77), np.int64(2**40 + 1)) * x, x)
+    assert_agrees(lambda x: ops.quantize_linear(x, np.float32(0.01), np.int8(3)), values(40, 64))

@@ -1,6 +1,5 @@
 """What a user's script does with a model. It imports one engine and none of the benchmark."""
 
-import resource
 import sys
 import time
 from collections.abc import Callable
@@ -8,7 +7,15 @@ from typing import Any
 
 import numpy as np
 
-BYTES_A_UNIT_OF_RSS = 1 if sys.platform == "darwin" else 1024
+
+def peak_bytes() -> int:
+    if sys.platform == "win32":
+        import psutil
+
+        return psutil.Process().memory_info().peak_wset
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 def load(engine: str, path: str, threads: int) -> Callable[[dict[str, Any]], Any]:
@@ -33,8 +40,7 @@ def main(folder: str, engine: str, threads: str, repeats: str) -> None:
     for _ in range(1 + int(repeats)):
         output = run(feeds)
         result_times.append(time.time())
-    peak_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * BYTES_A_UNIT_OF_RSS
-    np.savez(f"{folder}/result.npz", output=output, result_times=result_times, peak_bytes=peak_bytes)
+    np.savez(f"{folder}/result.npz", output=output, result_times=result_times, peak_bytes=peak_bytes())
 
 
 if __name__ == "__main__":

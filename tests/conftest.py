@@ -9,6 +9,8 @@ from tests import variants
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
+collect_ignore = [] if "opencl" in variants.GPUS else ["test_opencl.py"]
+
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )

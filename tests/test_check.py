@@ -15,6 +15,7 @@ from crosskern.ir.expressions import select, total
 from crosskern.ir.primitives import Conv, Map, Matmul, Window
 from crosskern.runtime import selection
 from crosskern.tools.cli import app
+from tests import variants
 from tests.arrays import values
 from tests.fuzz.mutants import originals
 from tests.models import model, node
@@ -270,7 +271,7 @@ def test_cuts_and_random_numbers_without_a_seed_are_followed():
         return ops.nonzero(ops.less(ops.random_uniform_like(x), 0.5)) * 2
 
     found = json.loads(ck.check(sampled, {"x": X}).json())["backends"]
-    assert {"cpu", "webgpu", "opencl"} <= found.keys()
+    assert set(variants.COMPILING) <= found.keys()
     assert all(backend["ok"] and backend["outputs_agree"] for backend in found.values())
 
 

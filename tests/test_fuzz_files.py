@@ -1,7 +1,6 @@
 """A short run of the file mutator; `make fuzz` makes a long one."""
 
 import os
-import resource
 import sys
 from functools import partial
 
@@ -43,6 +42,8 @@ def test_mutants_with_external_data_both_run_and_are_refused(tmp_path):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux caps memory")
 def test_a_file_past_the_cap_reaches_no_other_backend_and_the_cap_is_lifted():
+    import resource
+
     limits, sizes = resource.getrlimit(resource.RLIMIT_DATA), {"n": [files.MOST_BYTES // 2]}
     huge = model([node("Expand", "x n", "y")], {"x": np.ones(1, "float32")}, constants=sizes)
     assert files.outcome(huge, ["none such"]) == "refused"

@@ -7,18 +7,22 @@ from pathlib import Path
 
 import pytest
 
+from tests import variants
+
 ROOT = Path(__file__).parent.parent
 
 PROGRAM = """
 import sys
 import numpy as np
-import crosskern as ck, crosskern_cpu as cpu, crosskern_webgpu as webgpu, crosskern_opencl as opencl
+import crosskern as ck
 
-assert all(module.__file__.startswith(sys.argv[1]) for module in (ck, cpu, webgpu, opencl))
+site, *backends = sys.argv[1:]
 x, w = np.ones((1, 4, 16, 16), "float32"), np.ones((8, 4, 3, 3), "float32")
-for backend in "cpu", "webgpu", "opencl":
+for backend in backends:
     model = ck.compile(lambda x: ck.ops.global_max_pool(ck.ops.conv(x, w)), backend=backend)
     assert model(x).ravel().tolist() == [36] * 8
+    assert sys.modules[f"crosskern_{backend}"].__file__.startswith(site)
+assert ck.__file__.startswith(site)
 """
 
 
@@ -35,4 +39,4 @@ def wheel(folder):
 def test_an_installed_copy_runs(source, tmp_path):
     site = tmp_path / "site"
     python("-m", "pip", "install", "--quiet", "--no-deps", "--target", site, source(tmp_path))
-    python("-c", PROGRAM, site, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(site)})
+    python("-c", PROGRAM, site, *variants.COMPILING, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(site)})

@@ -17,11 +17,9 @@ from tests.models import dense_layer
 FEEDS = {"x": values(5, 3)}
 
 
-@pytest.mark.parametrize(
-    ("name", "kernel"), [("cpu", "Product"), ("webgpu", "product.wgsl"), ("opencl", "product.cl")]
-)
-def test_explain_shows_the_fused_step(name, kernel):
-    text = ck.load(dense_layer(), backend=name).explain(FEEDS)
+def test_explain_shows_the_fused_step(compiling_backend):
+    kernel = {"cpu": "Product", "webgpu": "product.wgsl", "opencl": "product.cl"}[compiling_backend]
+    text = ck.load(dense_layer(), backend=compiling_backend).explain(FEEDS)
     assert "step 1: MatMul node 'dense', Relu node" in text
     assert "step 2" not in text
     assert kernel in text

@@ -1,5 +1,6 @@
 """Backends for tests: forced to one kind of kernel, and with guards that catch stray and missing writes."""
 
+import os
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -11,7 +12,8 @@ from crosskern.runtime import selection
 from crosskern_webgpu import device as webgpu
 from tests.finite_math import FiniteDevice
 
-GPUS = ["webgpu", "opencl"]
+# A backend that is unavailable fails its tests, so a machine that cannot have one must say so.
+GPUS = os.environ.get("CROSSKERN_TEST_GPUS", "webgpu opencl").split()
 COMPILING = ["cpu", *GPUS]
 FORCED = [f"{family}-{tuning}" for family in COMPILING for tuning in ("general", "tuned")]
 BASELINE = "webgpu-baseline"

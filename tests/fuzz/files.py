@@ -1,7 +1,7 @@
 """A damaged ONNX file for each seed. Every backend alike must raise `ck.Error`, or else run it rightly."""
 
 import re
-import resource
+import sys
 import tempfile
 import warnings
 from contextlib import contextmanager
@@ -23,8 +23,13 @@ MOST_BYTES = 2 * 2**30  # that `reference` may take for one file
 @contextmanager
 def capped_memory():
     """Above what the process has already, since a GPU's driver reserves a great deal. Only Linux has it."""
+    if sys.platform != "linux":
+        yield
+        return
+    import resource
+
     status, limits = Path("/proc/self/status"), resource.getrlimit(resource.RLIMIT_DATA)
-    if status.exists() and limits[0] == resource.RLIM_INFINITY:
+    if limits[0] == resource.RLIM_INFINITY:
         held = int(re.search(r"VmData:\s*(\d+) kB", status.read_text())[1]) * 1024
         resource.setrlimit(resource.RLIMIT_DATA, (held + MOST_BYTES, limits[1]))
     try:

@@ -1,7 +1,6 @@
 """Clusters and local schedulers: what travels, what each worker builds, and what may fail."""
 
 import os
-import signal
 
 import cloudpickle
 import dask
@@ -105,7 +104,7 @@ def test_a_worker_may_be_killed_part_way(client, tmp_path):
     def die_once(block):
         if len(block) == 2 and not (tmp_path / "killed").exists():
             (tmp_path / "killed").write_text(str(os.getpid()))
-            os.kill(os.getpid(), signal.SIGKILL)  # with the model, and a result that nobody else has
+            os._exit(1)  # with the model, and a result that nobody else has
         return block
 
     before, model = client.run(os.getpid).values(), dense("file")

@@ -45,10 +45,14 @@ def debian(name, suite, packages, architecture="amd64"):
 
 def inside(root, **environment):
     """The start of a command that runs in a Debian root. It has no network, and no process outlives it."""
-    mounts = [("--ro-bind", root / name, f"/{name}") for name in ("usr", "etc")]
-    mounts += [("--symlink", f"usr/{name}", f"/{name}") for name in ("bin", "lib", "lib64")]
+    mounts = [
+        ("--ro-bind", root / name, f"/{name}")
+        if (root / name).is_dir()
+        else ("--symlink", f"usr/{name}", f"/{name}")
+        for name in ("usr", "etc", "bin", "lib", "lib64")
+    ]
     mounts += [("--dev", "/dev"), ("--proc", "/proc"), ("--tmpfs", "/tmp"), ("--bind", ROOT, ROOT)]
-    variables = {"PATH": "/usr/bin", "HOME": "/tmp", "LANG": "C.UTF-8"} | environment
+    variables = {"PATH": "/usr/bin:/bin", "HOME": "/tmp", "LANG": "C.UTF-8"} | environment
     options = [*mounts, ("--clearenv",), *(("--setenv", *pair) for pair in variables.items())]
     isolation = "--unshare-pid", "--unshare-net", "--unshare-ipc", "--die-with-parent"
     return ["bwrap", *(word for option in options for word in option), *isolation, "--chdir", ROOT]

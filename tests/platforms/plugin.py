@@ -4,6 +4,7 @@ import hashlib
 import json
 import threading
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,8 @@ import pytest
 from crosskern.runtime import selection
 from crosskern_opencl.language import OpenClC
 from crosskern_webgpu.device import Device
+
+LEAST_OPENCL_PARAMETERS = 239
 
 
 def pytest_addoption(parser):
@@ -55,6 +58,15 @@ def traits(kernel):
     return sorted(found)
 
 
+def as_for_opencl(kernel):
+    """Its arguments are limited, so that backend writes constants into the source where there are many."""
+    if len(kernel.parameters) <= LEAST_OPENCL_PARAMETERS:
+        return kernel
+    baked = {name: n for n, name in enumerate(kernel.parameters) if name.startswith(("constant", "high"))}
+    passed = tuple(name for name in kernel.parameters if name not in baked)
+    return replace(kernel, parameters=passed, baked=(*kernel.baked, *baked.items()))
+
+
 def record_kernels(folder):
     compile_, opencl, one_at_a_time = (
         Device._compile,
@@ -70,7 +82,7 @@ def record_kernels(folder):
         source = device.source(kernel)
         path = folder / f"{kernel.template}-{hashlib.sha256(source.encode()).hexdigest()[:12]}"
         path.with_suffix(".wgsl").write_text(source)
-        path.with_suffix(".cl").write_text(opencl.source(kernel, unrolls=True))
+        path.with_suffix(".cl").write_text(opencl.source(as_for_opencl(kernel), unrolls=True))
         path.with_suffix(".json").write_text(json.dumps({"seconds": seconds, "traits": traits(kernel)}))
         return pipeline
 

@@ -4,10 +4,8 @@ import { pathToFileURL } from "node:url";
 
 const [dawn, ...files] = process.argv.slice(2);
 const { create } = await import(pathToFileURL(`${dawn}/index.js`));
-const gpu = create(["backend=null"]);
-const adapter = await gpu.requestAdapter();
-const { maxComputeWorkgroupStorageSize } = adapter.limits;
-const device = await adapter.requestDevice({ requiredLimits: { maxComputeWorkgroupStorageSize } });
+globalThis.gpu = create(["backend=null"]); // Dawn crashes once this is collected
+const device = await (await gpu.requestAdapter()).requestDevice();
 
 let failures = 0;
 for (const file of files) {
@@ -15,7 +13,8 @@ for (const file of files) {
     const module = device.createShaderModule({ code: readFileSync(file, "utf8") });
     device.createComputePipeline({ layout: "auto", compute: { module, entryPoint: "main" } });
     const error = await device.popErrorScope();
-    if (error) {
+    // The null device has only 16 KiB of workgroup memory. By then Tint has accepted the shader.
+    if (error && !error.message.startsWith("The total use of workgroup storage")) {
         failures++;
         console.log(`${file}: ${error.message}`);
     }

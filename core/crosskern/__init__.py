@@ -1,4 +1,4 @@
-"""Neural-network operators, defined once, that run on any GPU (WebGPU, OpenCL) and on any CPU (numba).
+"""Neural-network operators, defined once, that run on a GPU (WebGPU, OpenCL) and on the CPU (numba).
 
 Only the names here, the modules `ops`, `webnn` and `onnx_backend`, and the command line are public.
 """

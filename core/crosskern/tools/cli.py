@@ -24,7 +24,7 @@ from .feeds import gather_feeds
 from .samples import samples
 from .terminal import print_table, progress
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, help="Run ONNX models on any GPU or CPU.")
+app = typer.Typer(add_completion=False, no_args_is_help=True, help="Run ONNX models on a GPU or the CPU.")
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
 Inputs = Annotated[

@@ -1,6 +1,7 @@
 """Small ONNX models."""
 
 import numpy as np
+import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from crosskern import Spec
@@ -33,3 +34,8 @@ def dense_layer():
     proto = model(nodes, {"x": Spec(("batch", 3), "float32")}, constants={"w": WEIGHTS})
     proto.graph.output[0].CopyFrom(helper.make_tensor_value_info("y", TensorProto.FLOAT, ("batch", 4)))
     return proto
+
+
+def parsed(text, opset=20):
+    """A model of a graph in ONNX's text syntax, less its name."""
+    return onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : {opset}]> graph {text}')

@@ -15,7 +15,7 @@ from crosskern.gpu import faults, host
 from crosskern.gpu.planning import products, tiles
 from crosskern.runtime import selection
 from crosskern.runtime.executor import Executor
-from crosskern.runtime.stages import Target
+from crosskern.runtime.support import Target
 from tests import variants
 from tests.arrays import integers
 

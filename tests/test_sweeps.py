@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import crosskern as ck
-from crosskern import Spec, ops
+from crosskern import ops
 from crosskern.api.function import Function
 from crosskern.definitions import OPERATORS
 from crosskern.definitions.parameters import Takes
@@ -73,7 +73,7 @@ def at_other_sizes(arrays):
 
 
 def all_free(function, values):
-    return [Spec([f"{n}.{axis}" for axis in range(x.ndim)], x.dtype) for n, x in enumerate(values)]
+    return [[f"{n}.{axis}" for axis in range(x.ndim)] for n, x in enumerate(values)]
 
 
 @pytest.mark.parametrize("case", distinct(CASES), ids=repr)

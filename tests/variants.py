@@ -95,6 +95,9 @@ class Guarded(Backend):
 
         return bind
 
+    def stored(self, dtype):
+        return self.inner.stored(dtype)
+
     def refusal(self, node):
         return self.inner.refusal(node)
 

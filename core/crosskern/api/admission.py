@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ..ir.dtypes import DType
+from ..definitions.sequences import as_objects
+from ..ir.dtypes import OBJECT, DType
 from ..ir.errors import InvalidArgument
 from ..ir.spec import Spec
 from ..runtime.values import Resident, Value
@@ -13,21 +14,13 @@ from ..runtime.values import Resident, Value
 def admitted(
     specs: Mapping[str, Spec | None], dtypes: Mapping[str, DType], values: Sequence[Value]
 ) -> list[Value]:
-    """The values, converted where they must be. Dimensions of one name must be equal."""
-    sizes: dict[str, tuple[int, str]] = {}
+    """The values, converted where they must be."""
     for (name, spec), value in zip(specs.items(), values, strict=True):
-        if spec is None:
+        if spec is None or value.dtype is OBJECT:
             continue
-        pairs = list(zip(spec.shape, value.shape, strict=False))
+        pairs = zip(spec.shape, value.shape, strict=False)
         if len(spec.shape) != len(value.shape) or any(isinstance(d, int) and d != n for d, n in pairs):
             raise InvalidArgument(f"the input {name!r} has shape {value.shape}; expected {spec.shape}")
-        for dimension, size in pairs:
-            if isinstance(dimension, str) and sizes.setdefault(dimension, (size, name))[0] != size:
-                agreed, other = sizes[dimension]
-                raise InvalidArgument(
-                    f"the input {name!r} has shape {value.shape}; expected {spec.shape}, "
-                    f"where {dimension} is {agreed} as in {other!r}"
-                )
     return [_converted(n, value, dtypes[n]) for n, value in zip(specs, values, strict=True)]
 
 
@@ -35,6 +28,8 @@ def _converted(name: str, value: Value, dtype: DType) -> Value:
     """An input of the right kind but another width, converted."""
     if value.dtype == dtype:
         return value
+    if isinstance(value, np.ndarray) and value.dtype is OBJECT:
+        return as_objects([_converted(name, item, dtype) for item in value]) if value.ndim else value
     kinds = {value.dtype.kind, dtype.kind}
     if isinstance(value, Resident) or not (kinds == {"f"} or kinds <= {"i", "u"}):
         raise InvalidArgument(f"the input {name!r} is {value.dtype}; expected {dtype}")

@@ -26,6 +26,10 @@ _ANY_LENGTHS = 1, 2, 3, 2**30  # which stand for those that are unknown
 
 def map_blocks(model: Model, feeds: Mapping[str, Any]) -> dict[str, da.Array]:
     """`feeds` are in the order of the model's inputs."""
+    if containers := [name for name in feeds if name in (*model._source.sequences, *model._source.optionals)]:
+        raise Unsupported(
+            f"the inputs {containers} are sequences or optionals, which cannot go with Dask arrays"
+        )
     arrays = {n: v if isinstance(v, da.Array) else on_host(runnable(n, v)).copy() for n, v in feeds.items()}
     cut = {name: array for name, array in arrays.items() if isinstance(array, da.Array) and array.ndim}
     if not cut:

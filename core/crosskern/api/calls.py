@@ -15,7 +15,7 @@ from ..ir.errors import blamed_on
 from ..ir.views import View
 from ..runtime import selection
 from ..runtime.executor import Executor
-from ..runtime.stages import Target
+from ..runtime.support import Target
 from ..runtime.values import Resident, Value
 from .shortcuts import SIMPLE, Shortcut, quick_key, shortcut_for
 from .tensor import require_runnable, unwrap, wrap

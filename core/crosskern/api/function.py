@@ -12,8 +12,10 @@ from ..ir.errors import InvalidArgument
 from ..ir.sizes import present
 from ..ir.spec import Spec
 from ..ir.views import View
+from ..runtime.stages import Dimensions
 from ..runtime.values import Value
 from .snapshots import Snapshots
+from .source import Source
 from .tracing import Recording, Tracer
 
 
@@ -21,7 +23,7 @@ def _left_behind(*arguments: Any, **keywords: Any) -> NoReturn:
     raise InvalidArgument("run: a block has another type than its Dask array declares; expected that type")
 
 
-class Function:
+class Function(Source):
     """The first call is traced at its exact shapes. A dimension is free once a call has changed it.
 
     The function runs again only for other types, or if it looks at shapes. Otherwise its calls are replayed.
@@ -54,13 +56,7 @@ class Function:
             other._function, other._snapshots = _left_behind, Snapshots()
         return other
 
-    def choose(self, candidates: Sequence[Backend]) -> Sequence[Backend]:
-        return candidates
-
-    def admit(self, values: Sequence[Value]) -> Sequence[Value]:
-        return values
-
-    def generalise(self, values: Sequence[Value]) -> list[Spec]:
+    def generalise(self, values: Sequence[Value]) -> list[Dimensions]:
         shapes = [value.shape for value in values]
         self._seen = [seen for seen in self._seen if list(map(len, seen)) == list(map(len, shapes))]
         names: dict[tuple[int, ...], str] = {}
@@ -71,7 +67,7 @@ class Function:
             return history[0] if len(set(history)) == 1 else names.setdefault(history, f"{name}_{axis}")
 
         return [
-            Spec([dimension(name, number, axis) for axis in range(len(value.shape))], value.dtype)
+            [dimension(name, number, axis) for axis in range(len(value.shape))]
             for number, (name, value) in enumerate(zip(self.inputs, values, strict=True))
         ]
 

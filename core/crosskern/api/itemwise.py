@@ -9,8 +9,8 @@ from typing import NoReturn
 import numpy as np
 
 from ..definitions.builder import Builder, elementwise, spec_of
-from ..definitions.control import Loop, Turn
-from ..ir.dtypes import BOOL, INT64, UINT32, Array
+from ..definitions.control import Detour, Loop, Turn
+from ..ir.dtypes import BOOL, INT64, OBJECT, UINT32, Array
 from ..ir.errors import Unsupported
 from ..ir.expressions import select
 from ..ir.graph import needed_for
@@ -39,6 +39,8 @@ def item_specs(
         batch = builder.scope.dimension(BATCH, count) if is_free else count
         views = [_view(given, batch) for given in inputs]
         outputs = trace(views)
+    if any(view.dtype == OBJECT for view in outputs.values()):
+        raise Unsupported("an output is a sequence or an absent optional, which a Dask array cannot hold")
     nodes = needed_for(outputs.values(), builder.nodes)
     if isinstance(batch, Symbolic):
         if any(holds and how is operator.eq for _, how, holds in _questions(batch)):
@@ -93,6 +95,14 @@ class _DryRunner:
     def read(self, buffers: Sequence[Buffer]) -> NoReturn:
         raise Unsupported("a shape or a branch depends on the data, and so would differ between blocks")
 
+    def detour(self, detour: Detour) -> list[View]:
+        return list(detour.function(detour.shared))
+
+    def on_host(self, *arguments: object, **keywords: object) -> NoReturn:
+        raise Unsupported("the length of a sequence depends on the data or the batch, and so on the blocks")
+
+    joined = on_host
+
     def entropy(self) -> View:
         view = View.new([2], UINT32)
         self.entropies.add(view.buffer)
@@ -101,6 +111,8 @@ class _DryRunner:
     def loop(self, loop: Loop) -> list[View]:
         if loop.is_conditional or not isinstance(loop.count, int):
             raise Unsupported("its number of turns depends on the data or the batch, and so on the blocks")
+        if any(view.dtype == OBJECT for view in loop.states):
+            self.on_host()
         with suppress(Unsupported):  # as when the body branches on the number of its turn
             # Turns that know no values are alike, so a few stand for all: enough to pass through each state.
             return _examined(loop, loop.count, [View.new((), INT64)] * (len(loop.states) + 1), _unknown)

@@ -7,22 +7,21 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from ..ir.backend import Backend
 from ..ir.dtypes import Array, DType
 from ..ir.errors import DeviceError, InvalidArgument, Unsupported, blamed_on
 from ..ir.spec import Spec
-from ..ir.views import View
 from ..runtime import selection
 from ..runtime.executor import Executor
-from ..runtime.stages import Target
-from ..runtime.values import Resident, Value, on_host
+from ..runtime.support import Target
+from ..runtime.values import Resident, Value
+from .containers import as_one_array, downloaded, fed, returned, tensors_in
 from .function import Function
-from .tensor import runnable, wrap
+from .source import Source
 
 if TYPE_CHECKING:  # few programs look inside a model, so these are loaded on first use
     from ..runtime.observer import Observer
@@ -31,25 +30,7 @@ if TYPE_CHECKING:  # few programs look inside a model, so these are loaded on fi
 Math = Literal["fast", "strict"]
 Watcher = TypeVar("Watcher", bound="Observer")
 MOST_THREADS = 1024
-
-
-class Source(Protocol):
-    """What a model is made from: a traced function, or an ONNX graph."""
-
-    inputs: dict[str, Spec | None]
-    outputs: dict[str, Spec | None]
-
-    def choose(self, candidates: Sequence[Backend]) -> Sequence[Backend]:
-        """Those of the backends that are not known to refuse it. If all do, raise `Unsupported`."""
-
-    def admit(self, values: Sequence[Value]) -> Sequence[Value]:
-        """The inputs, checked and converted."""
-
-    def generalise(self, values: Sequence[Value]) -> list[Spec]:
-        """The inputs' specs, with a name for each dimension that a plan should leave free."""
-
-    def trace(self, backend: Backend, views: Sequence[View]) -> dict[str, View]:
-        """Add its nodes to the current graph."""
+_MOST_VARIANTS = 8  # sets of defaults that a model is kept compiled to be fed
 
 
 def check_options(threads: int | None, math: Math) -> None:
@@ -60,7 +41,7 @@ def check_options(threads: int | None, math: Math) -> None:
         raise InvalidArgument(f"threads is {threads!r}; expected 1 to {MOST_THREADS}, or None for all cores")
 
 
-def _holds_dask_array(feeds: Mapping[str, ArrayLike]) -> bool:
+def _holds_dask_array(feeds: Mapping[str, Any]) -> bool:
     kind = getattr(sys.modules.get("dask.array"), "Array", None)  # there is none until Dask is imported
     return kind is not None and any(isinstance(value, kind) for value in feeds.values())
 
@@ -70,15 +51,35 @@ class Model:
 
     def __init__(self, source: Source, backend: str | None, threads: int | None, math: Math) -> None:
         check_options(threads, math)
+        name, fast = selection.requested(backend), math == "fast"
+        self._request = name, threads, math
+        rounds_float64 = fast and name != "auto"
+        self._adopt(source, [Target(b, threads, fast, rounds_float64) for b in selection.candidates(name)])
+
+    def _adopt(self, source: Source, candidates: Sequence[Target]) -> None:
         self._source = source
-        self._request = selection.requested(backend), threads, math
         self._parcels: dict[tuple[DType, ...], Any] = {}  # what Dask's workers get, by the inputs' types
+        self._variants: dict[frozenset[str], Model] = {}
         self._executors = [
-            Executor(
-                partial(source.trace, choice), Target(choice, threads, math == "fast"), source.generalise
-            )
-            for choice in source.choose(selection.candidates(self._request[0]))
+            Executor(partial(source.trace, target.backend), target, source.generalise)
+            for target in source.choose(candidates)
         ]
+
+    def _for(self, feeds: Mapping[str, Any]) -> Model:
+        """It, or if the feeds replace some defaults, a model that has those as inputs."""
+        defaults = self._source.defaults
+        if not (
+            defaults
+            and isinstance(feeds, Mapping)
+            and (names := frozenset(n for n in feeds if n in defaults))
+        ):
+            return self
+        if (variant := self._variants.get(names)) is None:
+            variant = object.__new__(Model)
+            variant._request = self._request
+            variant._adopt(self._source.feeding(names), [executor.target for executor in self._executors])
+            self._variants = dict([*self._variants.items(), (names, variant)][-_MOST_VARIANTS:])
+        return variant
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Model, (self._source, *self._request)
@@ -100,55 +101,63 @@ class Model:
     def backend(self) -> str:
         return self._executors[0].target.backend.name
 
-    def run(self, feeds: Mapping[str, ArrayLike]) -> dict[str, Any]:
+    def run(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
         """Each output by name: a new array, or a `Tensor` if any input is one.
 
-        If any is a Dask array, so are the outputs: the model is mapped lazily over the blocks of axis 0.
+        A sequence is a list of those, and an absent optional is None. If any input is a Dask array, so are
+        the outputs: the model is mapped lazily over the blocks of axis 0.
         """
-        executors = self._executors
         with blamed_on("run"):
-            if isinstance(feeds, Mapping) and _holds_dask_array(feeds):
-                from .blocks import map_blocks
+            if (model := self._for(feeds)) is self:
+                if isinstance(feeds, Mapping) and _holds_dask_array(feeds):
+                    from .blocks import map_blocks
 
-                return map_blocks(self, {name: feeds[name] for name in self._names(feeds)})
-            values = self._admitted(feeds, executors[0].target.backend)
+                    return map_blocks(self, {name: feeds.get(name) for name in self._names(feeds)})
+                values = self._admitted(feeds, self._executors[0].target.backend)
+        return self._run(values) if model is self else model.run(feeds)
+
+    def _run(self, values: Sequence[Value]) -> dict[str, Any]:
+        executors = self._executors
+        tensors = (t for value in values for t in tensors_in(value)) if self._source.sequences else values
+        home = next((tensor.backend for tensor in tensors if isinstance(tensor, Resident)), None)
         try:
-            results = executors[0].run(values)
+            results = executors[0].run(values, home is not None)
         except Unsupported:
             # Under "auto", only the first run may show that the GPU cannot run this graph.
-            if len(executors) == 1 or executors[0].plans:
+            if len(executors) == 1 or executors[0].plans or home:
                 raise
         except DeviceError as error:
-            if len(executors) == 1 or any(isinstance(value, Resident) for value in values):
+            if len(executors) == 1 or home:
                 raise
             successor = executors[1].target.backend.name
             warnings.warn(
-                f"this model runs on {successor} from now on: {error}", RuntimeWarning, stacklevel=2
+                f"this model runs on {successor} from now on: {error}", RuntimeWarning, stacklevel=3
             )
         else:
-            return {name: wrap(value) for name, value in results.items()}
+            return {name: returned(value, home) for name, value in results.items()}
         self._executors = executors[1:]
-        return self.run(feeds)
+        return self._run(values)
 
-    def explain(self, feeds: Mapping[str, ArrayLike]) -> str:
+    def explain(self, feeds: Mapping[str, Any]) -> str:
         """For people: the steps after fusion, with their nodes, kernels, layouts and memory."""
         from ..runtime.explanation import Explainer
 
         return self._observed("explain", Explainer, feeds).text
 
-    def profile(self, feeds: Mapping[str, ArrayLike]) -> Profile:
+    def profile(self, feeds: Mapping[str, Any]) -> Profile:
         """Time each step. The result prints as a table, and has `json()` and `save_trace(path)`."""
         from ..runtime.profile import Profile, Profiler
 
         timings = self._observed("profile", Profiler, feeds).timings
         return Profile(self.backend, list(timings.values()))
 
-    def _observed(self, name: str, kind: type[Watcher], feeds: Mapping[str, ArrayLike]) -> Watcher:
+    def _observed(self, name: str, kind: type[Watcher], feeds: Mapping[str, Any]) -> Watcher:
         with blamed_on(name):
-            values = self._admitted(feeds, self._executors[0].target.backend)
-        self.run(dict(zip(self.inputs, map(wrap, values), strict=True)))  # which settles the backend
-        backend = self._executors[0].target.backend
-        self._run_once(values, backend, observer := self._observer(kind, backend))
+            model = self._for(feeds)
+            values = model._admitted(feeds, model._executors[0].target.backend)
+        model._run(values)  # which settles the backend
+        backend = model._executors[0].target.backend
+        model._run_once(values, backend, observer := model._observer(kind, backend))
         return observer
 
     def _observer(self, kind: type[Watcher], backend: Backend, **fields: Any) -> Watcher:
@@ -157,16 +166,16 @@ class Model:
 
     def _run_once(self, values: Sequence[Value], backend: Backend, runner: Backend) -> dict[str, Array]:
         """In a plan of its own, traced for `backend`. What is random is the same each time."""
-        target = replace(
-            self._executors[0].target, backend=runner, random_bytes=np.random.default_rng(0).bytes
-        )
+        target, random_bytes = self._executors[0].target, np.random.default_rng(0).bytes
+        target = replace(target, backend=runner, rounds_float64=target.fast, random_bytes=random_bytes)
         executor = Executor(partial(self._source.trace, backend), target, self._source.generalise)
-        return {name: on_host(value) for name, value in executor.run(list(map(on_host, values))).items()}
+        return {name: as_one_array(v) for name, v in executor.run(list(map(downloaded, values))).items()}
 
-    def _admitted(self, feeds: Mapping[str, ArrayLike], backend: Backend | None) -> Sequence[Value]:
-        return self._source.admit([runnable(name, feeds[name], backend) for name in self._names(feeds)])
+    def _admitted(self, feeds: Mapping[str, Any], backend: Backend | None) -> Sequence[Value]:
+        source = self._source
+        return source.admit([fed(source, name, feeds.get(name), backend) for name in self._names(feeds)])
 
-    def _names(self, feeds: Mapping[str, ArrayLike]) -> Iterable[str]:
+    def _names(self, feeds: Mapping[str, Any]) -> Iterable[str]:
         """Those of the inputs, in order, which must be those of the feeds."""
         names = self._source.inputs
         if not isinstance(feeds, Mapping):
@@ -174,18 +183,22 @@ class Model:
                 f"feeds is a {type(feeds).__name__}; expected a dict of the inputs {list(names)}"
             )
         for name in (*names, *feeds):
-            if name not in names or name not in feeds:
+            if name not in names or not (name in feeds or name in self._source.optionals):
                 problem = "missing" if name in names else "unknown"
                 raise InvalidArgument(f"the input {name!r} is {problem}; expected {list(names)}")
         return names
 
-    def __call__(self, *arrays: ArrayLike) -> Any:
+    def __call__(self, *arrays: Any) -> Any:
         """Run on the inputs in order. Returns the output, or a tuple of them in order."""
         names = list(self._source.inputs)
         if len(arrays) != len(names):
             raise InvalidArgument(f"run: got {len(arrays)} inputs; expected {len(names)}, {names}")
-        results = tuple(self.run(dict(zip(names, arrays, strict=True))).values())
-        return results[0] if len(results) == 1 else results
+        results = self.run(dict(zip(names, arrays, strict=True)))
+        if order := self._source.repeated_outputs:
+            return tuple(
+                results[n].copy() if isinstance(results[n], np.ndarray) else results[n] for n in order
+            )
+        return next(iter(results.values())) if len(results) == 1 else tuple(results.values())
 
 
 def compile(

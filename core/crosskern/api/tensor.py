@@ -56,6 +56,7 @@ class Tensor:
 
     __slots__ = ("_value",)
     __array_ufunc__ = None  # so that `array + tensor` runs here, instead of reading the tensor back
+    _takes_free_sizes = True  # and `size + tensor`, instead of fixing the size
 
     def __init__(self, value: Resident | Traced) -> None:
         if not isinstance(value, Resident | Traced):

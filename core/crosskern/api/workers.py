@@ -13,7 +13,8 @@ from dask.system import CPU_COUNT
 from ..ir.dtypes import Array
 from ..ir.errors import InvalidArgument, Unsupported
 from ..ir.spec import Spec
-from .model import Math, Model, Source
+from .model import Math, Model
+from .source import Source
 
 MOST_MODELS = 8  # that a process keeps compiled
 _building = threading.Lock()

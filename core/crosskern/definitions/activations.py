@@ -11,7 +11,7 @@ from ..ir.expressions import Expr, constant, maximum, minimum, select
 from ..ir.views import View
 from .builder import elementwise
 from .operator import operator
-from .parameters import Factors, Floats, Numbers, Signed, require_broadcast
+from .parameters import Factors, Floats, Numbers, Signed
 
 
 @operator("Relu")
@@ -56,8 +56,7 @@ def hard_swish(x: Floats) -> View:
 
 @operator("PRelu")
 def prelu(x: Factors, slope: Factors) -> View:
-    """`slope * x` below zero, and `x` elsewhere. `slope` broadcasts to the shape of `x`."""
-    require_broadcast("slope", slope, x.shape)
+    """`slope * x` below zero, and `x` elsewhere. The two broadcast."""
     return elementwise(lambda x, slope: select(x < 0, x * slope, x), x, slope)
 
 

@@ -6,15 +6,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from ..ir.dtypes import INT64, UINT32, Array, DType
+from ..ir.dtypes import FLOAT64, INT64, UINT32, UINT64, Array, DType
 from ..ir.errors import InvalidArgument, Unsupported
 from ..ir.expressions import Expr, operand
 from ..ir.graph import Node
-from ..ir.primitives import Iota, Map, Primitive
+from ..ir.primitives import Concat, Iota, Map, Primitive
 from ..ir.sizes import Scope, Shape, Size, Symbolic, agree, derived, is_fixed, larger, product, same
 from ..ir.spec import Spec
 from ..ir.views import Buffer, View
@@ -22,7 +22,7 @@ from ..reference.folding import Folder
 from .static import Statics, as_constant, decoding, encoded, is_small, numbers
 
 if TYPE_CHECKING:
-    from .control import Loop
+    from .control import Detour, Loop
 
 MOST_ELEMENTS = 2**40
 MOST_AXES = 32
@@ -43,6 +43,23 @@ class Runner(Protocol):
     def loop(self, loop: Loop) -> list[View]:
         """The last states, then the stacked outputs."""
 
+    def detour(self, detour: Detour) -> list[View]: ...
+
+    def on_host(
+        self,
+        function: Callable[..., Any],
+        views: Sequence[View],
+        sizes: Sequence[Size] = (),
+        guess: Callable[..., Sequence[Size | None]] = ...,
+    ) -> View:
+        """`function(*values, *sizes)` on each run. It passes tensors on, and does not look inside them.
+
+        `guess` takes the same arguments, and gives those of the result's sizes that are likely to last.
+        """
+
+    def joined(self, sequence: View, axis: int, new_axis: bool) -> View:
+        """The tensors of a sequence that is not empty, concatenated or stacked."""
+
     def entropy(self) -> View: ...
 
 
@@ -59,6 +76,7 @@ class Builder:
         self.origin = "output"
         self.statics = Statics()
         self.folder = Folder()
+        self.sequences: dict[Buffer, View] = {}  # those that have been made into lists on the host
         self.holders: list[Callable[[], Iterable[View]]] = []  # each gives tensors that may yet be used
 
     @contextmanager
@@ -82,8 +100,21 @@ class Builder:
         found = self.statics.try_evaluating(node, self.scope)
         if found is not None and is_fixed(*found):
             node.output.buffer.data = found.astype(node.output.dtype)
+        elif found is not None and _leaves_float64(node):  # which a GPU could not compute
+            self.nodes.append(self._as_constants(node, found))
         else:
             self.nodes.append(node)
+
+    def _as_constants(self, node: Node, elements: Array) -> Node:
+        dtype, parts = node.output.dtype, []
+        for value in filter(None, (as_constant(element, dtype) for element in elements.tolist())):
+            parts.append(View.new([1], dtype))
+            self.nodes.append(Node(Map(value), (), parts[-1], node.origins))
+        return Node(Concat(0), tuple(parts), View.whole(node.output.buffer), node.origins)
+
+
+def _leaves_float64(node: Node) -> bool:
+    return node.output.dtype not in (FLOAT64, UINT64) and any(v.dtype == FLOAT64 for v in node.operands)
 
 
 def current() -> Builder:

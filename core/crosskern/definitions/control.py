@@ -1,4 +1,4 @@
-"""Loops. A short one is unrolled. Any other cuts the graph, and its body is a graph of its own."""
+"""Loops and branches. A short loop is unrolled. Any other cuts the graph, and has a graph of its own."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..ir.dtypes import INT64
+from ..ir.dtypes import INT64, OBJECT
 from ..ir.errors import InvalidArgument
 from ..ir.sizes import Size, agree, is_fixed
 from ..ir.spec import Spec
@@ -37,6 +37,15 @@ class Loop:
     shared: Sequence[View]
     is_conditional: bool  # if so, it goes on while the first state, one bool, is true
     declared: Sequence[Spec | None]  # the outputs of a turn, for where there is none and the body cannot tell
+
+
+@dataclass(frozen=True)
+class Detour:
+    """A part of the graph with plans of its own, so that a guard which fails in it rebuilds no other part."""
+
+    function: Callable[[Sequence[View]], Sequence[View]]  # of `shared`; it may close over as much as a `Body`
+    shared: Sequence[View]
+    seen: dict[tuple[int, int], object]  # by result and axis, what its size was in earlier plans
 
 
 def repeat(
@@ -76,7 +85,7 @@ def _unknown(view: View) -> View:
 
 
 def _alike(a: View, b: View) -> bool:
-    return (a.dtype, a.rank) == (b.dtype, b.rank) and all(map(agree, a.shape, b.shape))
+    return a.dtype != OBJECT and (a.dtype, a.rank) == (b.dtype, b.rank) and all(map(agree, a.shape, b.shape))
 
 
 def _stacked(views: Sequence[View]) -> View:

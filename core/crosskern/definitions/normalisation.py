@@ -14,11 +14,12 @@ from ..ir.expressions import Expr, constant, operand, select, total
 from ..ir.primitives import Fold, Slide, Window
 from ..ir.sizes import agree, product
 from ..ir.views import View, inverse
+from .arithmetic import mul, sub
 from .builder import elementwise, emit, note, reshaped
 from .conversions import converted
 from .operator import operator
-from .parameters import Floats, Layout, Takes, axis_of, require_broadcast, require_shape
-from .reductions import fold_together
+from .parameters import Floats, Layout, Sizes, Takes, axes_of, axis_of, require_broadcast, require_shape
+from .reductions import fold_together, reduce_mean
 from .windows import LARGEST_ATTRIBUTE, in_layout
 
 Statistic = Annotated[View, Takes(FLOATS, "similar")]
@@ -60,6 +61,27 @@ def batch_normalization(
         gain,
         per_channel("b", b),
     )
+
+
+@operator("BatchNormalization", before=9)
+def _batch_normalization_7(
+    x: Floats,
+    scale: Statistic,
+    b: Statistic,
+    input_mean: Statistic,
+    input_var: Statistic,
+    *,
+    epsilon: float = 1e-5,
+    spatial: bool = True,
+) -> View:
+    """Unless `spatial`, each position of each channel has statistics of its own."""
+    statistics = scale, b, input_mean, input_var
+    if spatial or scale.rank < 2:
+        return batch_normalization(x, *statistics, epsilon=epsilon)
+    for view in statistics:
+        require_shape("each statistic", view, x.shape[1:], "as spatial is 0")
+    rows, flats = _joined(x, 1), (_joined(view, 0) for view in statistics)
+    return batch_normalization(rows, *flats, epsilon=epsilon).split(1, x.shape[1:])
 
 
 def _mean(term: Expr, operands: Sequence[View], count: int) -> View:
@@ -198,6 +220,38 @@ def _scaled_by_group(
     x: Floats, scale: Floats, bias: Floats, *, num_groups: int, epsilon: float = 1e-5
 ) -> View:
     return _by_groups(_channels_first(x, "NCHW"), num_groups, epsilon, "group", scale, bias)
+
+
+_IMAGE_AXES = 0, 2, 3
+
+
+def _deviations(x: View, axes: Sizes) -> tuple[View, list[int]]:
+    """From the mean over the axes, in the working type; and those axes."""
+    # As in ONNX Runtime, the default holds for fewer than four axes too.
+    found = axes_of(
+        (axes[: max(x.rank - 1, 1)] if axes == _IMAGE_AXES else axes) or None, x.rank, may_repeat=True
+    )
+    deviations = converted(x, working(x.dtype))
+    for _ in range(2):  # the second time takes out the rounding of a large mean
+        deviations = sub(deviations, reduce_mean(deviations, tuple(found)))
+    return deviations, found
+
+
+@operator("MeanVarianceNormalization", public=False)
+def mean_variance_normalization(x: Floats, *, axes: Sizes = _IMAGE_AXES, epsilon: float = 1e-9) -> View:
+    deviations, found = _deviations(x, axes)
+    variance = reduce_mean(mul(deviations, deviations), tuple(found))
+    return elementwise(lambda d, v: (d / (v.apply("sqrt") + epsilon)).held_as(x.dtype), deviations, variance)
+
+
+@operator("MeanVarianceNormalization", before=9)
+def _mean_variance_normalization_1(
+    x: Floats, *, axes: Sizes = _IMAGE_AXES, across_channels: bool = False, normalize_variance: bool = True
+) -> View:
+    axes = () if across_channels else axes
+    if normalize_variance:
+        return mean_variance_normalization(x, axes=axes)
+    return converted(_deviations(x, axes)[0], x.dtype)
 
 
 @operator("LpNormalization")

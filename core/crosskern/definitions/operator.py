@@ -5,6 +5,7 @@ are tensors, of which types, and which are static values.
 """
 
 import inspect
+import math
 import types
 import typing
 from collections.abc import Callable, Iterator, Sequence
@@ -12,13 +13,13 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, TypeAlias, TypeVar
 
-from ..ir.dtypes import BOOL, FLOAT32, INT64, DType, as_dtype
+from ..ir.dtypes import BOOL, FLOAT32, INT64, OBJECT, DType, as_dtype
 from ..ir.errors import Error, InvalidArgument, blamed_on
 from ..ir.expressions import constant
 from ..ir.sizes import Symbolic
 from ..ir.views import View
 from .builder import current, filled, read, require_fits
-from .parameters import PLAIN, Checked, Takes, held, one_of, require_type
+from .parameters import PLAIN, Checked, Takes, held, is_free, one_of, require_tensor, require_type
 
 Arguments: TypeAlias = dict[str, Any]
 Result: TypeAlias = View | tuple[View, ...]
@@ -27,7 +28,8 @@ Definition = TypeVar("Definition", bound=Callable[..., Result])
 SCALARS = (bool, int, float, Symbolic)
 
 OPERATORS: dict[str, "Operator"] = {}  # by ONNX name
-OLDER: dict[tuple[str, int], "Operator"] = {}  # by ONNX name, and the opset from which it no longer holds
+# Those with no public function: by ONNX name, and the opset from which each no longer holds.
+_FOR_NODES: dict[str, dict[float, "Operator"]] = {}
 
 
 @dataclass(frozen=True)
@@ -134,7 +136,8 @@ class Operator:
     def _check_types(self, arguments: Arguments) -> None:
         firsts: dict[str, tuple[str, DType]] = {}
         for name, takes, view in self.operands(arguments):
-            require_type(name, view.dtype, takes.dtypes)
+            if OBJECT not in takes.dtypes:  # or else the definition looks at what it is
+                require_type(name, require_tensor(name, view).dtype, takes.dtypes)
             if takes.role in ("same", "paired"):
                 first = firsts.setdefault(takes.role, (name, view.dtype))
                 if view.dtype != first[1]:
@@ -147,7 +150,7 @@ class Operator:
         if isinstance(kind, Takes):
             return value
         if isinstance(value, View):
-            value = read(value).tolist()
+            value = read(require_tensor(name, value)).tolist()
         try:
             return kind.convert(value)
         except (TypeError, ValueError, OverflowError) as error:
@@ -158,7 +161,7 @@ class Operator:
 
 def _stays_symbolic(value: Any, dtype: DType) -> bool:
     is_wide = dtype.itemsize >= 4 and dtype.kind in "if"
-    return isinstance(value, Symbolic) and is_wide and -(2**31) <= value < 2**31
+    return is_free(value) and is_wide and -(2**31) <= value < 2**31
 
 
 def _common_type(peers: Sequence[Any], takes: Takes) -> DType:
@@ -170,22 +173,25 @@ def _common_type(peers: Sequence[Any], takes: Takes) -> DType:
     return natural if natural in takes.dtypes else takes.dtypes[0]
 
 
-def operator(onnx_name: str, *, before: int | None = None) -> Callable[[Definition], Definition]:
+def operator(
+    onnx_name: str, *, before: int | None = None, public: bool = True
+) -> Callable[[Definition], Definition]:
     """Register a definition. It stays a plain function over views, which other definitions may call.
 
-    With `before`, it is what the ONNX node meant before that opset, and gets no public function.
+    With `before`, it is what the ONNX node meant before that opset. Such a one gets no public function, and
+    nor does one that is not `public`: ONNX nodes then get that, in place of any that is.
     """
 
     def register(definition: Definition) -> Definition:
-        if before is None:
+        if before is None and public:
             OPERATORS[onnx_name] = Operator(definition)
         else:
-            OLDER[onnx_name, before] = Operator(definition)
+            _FOR_NODES.setdefault(onnx_name, {})[before or math.inf] = Operator(definition)
         return definition
 
     return register
 
 
 def at_opset(onnx_name: str, opset: int) -> Operator | None:
-    ends = [end for name, end in OLDER if name == onnx_name and opset < end]
-    return OLDER[onnx_name, min(ends)] if ends else OPERATORS.get(onnx_name)
+    ends = [end for end in _FOR_NODES.get(onnx_name, ()) if opset < end]
+    return _FOR_NODES[onnx_name][min(ends)] if ends else OPERATORS.get(onnx_name)

@@ -12,6 +12,7 @@ from ..ir.dtypes import Array, DType
 from ..ir.errors import InvalidArgument
 from ..ir.sizes import Shape, Size, Symbolic, agree, same
 from ..ir.views import View
+from .builder import active
 
 
 @dataclass(frozen=True)
@@ -48,10 +49,17 @@ class Checked:
     public: str  # its type in the public signature
 
 
+def is_free(value: Any) -> bool:
+    """A size that was kept from an earlier trace is only a number now."""
+    return (
+        isinstance(value, Symbolic) and (builder := active.get()) is not None and value.scope is builder.scope
+    )
+
+
 def _size(value: Any) -> Size:
     if isinstance(value, bool | np.bool_):
         raise TypeError
-    return value if isinstance(value, Symbolic) else operator.index(value)
+    return value if is_free(value) else operator.index(value)
 
 
 def as_sizes(value: Any) -> Shape:
@@ -132,14 +140,16 @@ def axis_of(axis: Size, rank: int, name: str = "axis") -> int:
     return int(axis) % rank
 
 
-def axes_of(axes: Sequence[Size] | None, rank: int, name: str = "axes") -> list[int]:
+def axes_of(
+    axes: Sequence[Size] | None, rank: int, name: str = "axes", *, may_repeat: bool = False
+) -> list[int]:
     """Distinct non-negative axes, in the order given. None stands for all."""
     if axes is None:
         return list(range(rank))
     found = [axis_of(axis, rank, name) for axis in axes]
-    if len(set(found)) < len(found):
+    if len(set(found)) < len(found) and not may_repeat:
         raise InvalidArgument(f"{name} is {list(axes)}, which repeats an axis; expected each at most once")
-    return found
+    return list(dict.fromkeys(found))
 
 
 def require_length(name: str, values: Sequence[Size], length: int, because: str) -> None:
@@ -150,6 +160,19 @@ def require_length(name: str, values: Sequence[Size], length: int, because: str)
 def require_at_least(name: str, values: Sequence[Size], least: int) -> None:
     if any(value < least for value in values):
         raise InvalidArgument(f"{name} is {list(values)}; expected values of {least} or more")
+
+
+def kind_of(view: View) -> str:
+    """For a message."""
+    if view.dtype != dtypes.OBJECT:
+        return view.dtype.name
+    return "a sequence" if view.shape else "an absent optional"
+
+
+def require_tensor(name: str, view: View) -> View:
+    if view.dtype == dtypes.OBJECT:
+        raise InvalidArgument(f"{name} is {kind_of(view)}; expected a tensor")
+    return view
 
 
 def require_type(name: str, dtype: DType, accepted: tuple[DType, ...]) -> None:

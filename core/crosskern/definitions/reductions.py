@@ -55,7 +55,7 @@ def fold_axes(
 
 
 def _reduced_axes(data: View, axes: Sizes | None, noop_with_empty_axes: bool) -> list[int]:
-    found = axes_of(axes or (() if noop_with_empty_axes else None), data.rank)
+    found = axes_of(axes or (() if noop_with_empty_axes else None), data.rank, may_repeat=True)
     note(axes=found)
     return found
 

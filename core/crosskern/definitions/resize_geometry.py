@@ -65,13 +65,10 @@ def _scaled(size: int, up: int, down: int) -> int:
     return math.floor(np.float32(size) * np.float32(up / down))
 
 
-def by_scale(size: Size, scale: float, crop: tuple[float, float]) -> Stretch:
+def by_scale(size: Size, scale: float) -> Stretch:
     up, down = _intended(scale).as_integer_ratio()
-    growth = max(Fraction(up, down) * (_intended(crop[1]) - _intended(crop[0])), Fraction(0))
-    is_exact = growth.denominator.bit_count() == 1 and growth.denominator <= 256
-    if is_exact:
-        return Stretch(size, size * growth.numerator // growth.denominator, up, down)
-    return Stretch(size, derived(_scaled, size, *growth.as_integer_ratio()), up, down)
+    is_exact = down.bit_count() == 1 and down <= 256
+    return Stretch(size, size * up // down if is_exact else derived(_scaled, size, up, down), up, down)
 
 
 def to_size(size: Size, outputs: Size) -> Stretch:

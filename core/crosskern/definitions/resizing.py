@@ -32,9 +32,10 @@ def _reals(value: Any) -> tuple[float, ...]:
 Reals: TypeAlias = Annotated[tuple[float, ...], Checked(_reals, "a sequence of finite numbers", "ArrayLike")]
 Mode: TypeAlias = Literal["nearest", "linear", "cubic"]
 Rounding: TypeAlias = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
-_Lasting: TypeAlias = Literal[
-    "half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric", "tf_crop_and_resize"
-]
+Transformation: TypeAlias = Literal[
+    "half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric", "tf_crop_and_resize",
+    "half_pixel_symmetric", "tf_half_pixel_for_nn",
+]  # fmt: skip
 
 _UNCROPPED = 0.0, 1.0
 
@@ -58,7 +59,7 @@ def resize(
     sizes: Sizes | None = None,
     *,
     mode: Mode = "nearest",
-    coordinate_transformation_mode: Literal[_Lasting, "half_pixel_symmetric"] = "half_pixel",
+    coordinate_transformation_mode: Transformation = "half_pixel",
     nearest_mode: Rounding = "round_prefer_floor",
     cubic_coeff_a: float = -0.75,
     exclude_outside: bool = False,
@@ -77,31 +78,6 @@ def resize(
         extrapolation_value, antialias,
     )  # fmt: skip
     return _resize(x, method, roi, scales, sizes, axes, keep_aspect_ratio_policy)
-
-
-@operator("Resize", before=13)
-def _resize_11(
-    x: Anything,
-    roi: Reals | None = None,
-    scales: Reals | None = None,
-    sizes: Sizes | None = None,
-    *,
-    mode: Mode = "nearest",
-    coordinate_transformation_mode: Literal[_Lasting, "tf_half_pixel_for_nn"] = "half_pixel",
-    nearest_mode: Rounding = "round_prefer_floor",
-    cubic_coeff_a: float = -0.75,
-    exclude_outside: bool = False,
-    extrapolation_value: float = 0.0,
-) -> View:
-    method = _Method(
-        mode,
-        coordinate_transformation_mode,
-        nearest_mode,
-        cubic_coeff_a,
-        exclude_outside,
-        extrapolation_value,
-    )
-    return _resize(x, method, roi, scales, sizes)
 
 
 @operator("Resize", before=11)
@@ -133,7 +109,7 @@ def _resize(
         if len(roi) != 2 * len(found):
             raise InvalidArgument(f"roi is {list(roi)}; expected {len(found)} starts, then as many ends")
         crops = list(zip(roi, roi[len(found) :], strict=False))
-    stretches = _stretches([x.shape[axis] for axis in found], scales, sizes, crops, policy)
+    stretches = _stretches([x.shape[axis] for axis in found], scales, sizes, policy)
     shape = list(x.shape)
     for axis, stretch in zip(found, stretches, strict=True):
         if stretch.size == 0 and stretch.outputs != 0:
@@ -163,7 +139,6 @@ def _stretches(
     space: list[Size],
     scales: Reals | None,
     sizes: Shape | None,
-    crops: list[tuple[float, float]],
     policy: str,
 ) -> list[Stretch]:
     if space and bool(scales) == bool(sizes):
@@ -173,7 +148,7 @@ def _stretches(
             raise InvalidArgument(
                 f"scales is {list(scales)}; expected {len(space)} values above 0, one per axis"
             )
-        return list(map(by_scale, space, scales, crops))
+        return list(map(by_scale, space, scales))
     sizes = sizes or ()
     require_length("sizes", sizes, len(space), "one per axis")
     require_at_least("sizes", sizes, 0)

@@ -4,7 +4,7 @@ from typing import Literal, TypeAlias
 
 from ..ir.dtypes import BOOL, DType, working
 from ..ir.errors import InvalidArgument
-from ..ir.expressions import Expr, constant, select
+from ..ir.expressions import Expr, constant, exact_quotient, select
 from ..ir.primitives import Slide
 from ..ir.sizes import Size, agree, larger, product
 from ..ir.views import View
@@ -13,7 +13,7 @@ from .conversions import converted
 from .convolution import WeightLayout, convolved, filters_first, require_bias, require_groups
 from .interpolation import RADIUS, Taps, blended, channels_innermost, crossed, kernel, narrowed, weight_type
 from .operator import operator
-from .parameters import Anything, Floats, Layout, OtherFloats, PerAxis, require_shape
+from .parameters import Anything, Floats, Layout, OtherFloats, PerAxis, Sizes, require_at_least, require_shape
 from .positions import clamped, counting, index_type, is_inside, nearest_inside
 from .windows import channels_first, in_layout, slides
 
@@ -190,3 +190,35 @@ def deform_conv(
     b = b and converted(b, wide)
     y = narrowed(convolved(columns, w, b, wide, group, (Slide(1, int(count)),)), x.dtype)
     return in_layout(y.select(-1, 0).split(0, [batch, *outputs]).move(-1, 1), layout)
+
+
+def _centres(size: Size, trailing: int, dtype: DType, align_corners: bool) -> View:
+    """Of the cells along an axis that runs from -1 to 1. A lone aligned one lies at 1, as in ONNX Runtime."""
+    last = constant(size - 1, dtype)
+
+    def centre(cell: Expr) -> Expr:
+        steps = cell.cast(dtype) * 2 - last
+        if not align_corners:
+            return exact_quotient(steps, last + 1)
+        return select(last.equals(0), last.like(1), exact_quotient(steps, last))
+
+    return elementwise(centre, counting(size, trailing=trailing))
+
+
+@operator("AffineGrid", public=False)
+def affine_grid(theta: Floats, size: Sizes, *, align_corners: bool = False) -> View:
+    if len(size) not in (4, 5):
+        raise InvalidArgument(f"size is {list(size)}; expected a batch, channels, and 2 or 3 spatial sizes")
+    require_at_least("size", size, 0)
+    rank, wide = len(size) - 2, working(theta.dtype)
+    require_shape("theta", theta, [size[0], rank, rank + 1], "a matrix for each image")
+    matrices = theta.split(0, [theta.shape[0], *[1] * rank])
+    grid = converted(matrices.select(-1, rank), wide)
+    for column, extent in enumerate(reversed(size[2:])):
+        grid = elementwise(
+            lambda total, factor, centre: total + factor.cast(wide) * centre,
+            grid,
+            matrices.select(-1, column),
+            _centres(extent, column + 1, wide, align_corners),
+        )
+    return converted(grid, theta.dtype)

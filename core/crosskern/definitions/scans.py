@@ -1,13 +1,17 @@
 """Running sums and products."""
 
+import math
 from typing import Literal
 
+from ..ir.dtypes import working
+from ..ir.expressions import Expr, maximum, minimum, select
 from ..ir.primitives import Scan
 from ..ir.sizes import Size, smaller
 from ..ir.views import View
-from .builder import emit, note, rounded
+from .builder import elementwise, emit, note, rounded
+from .conversions import converted
 from .operator import operator
-from .parameters import Numbers, OneSize, axis_of
+from .parameters import Floats, Numbers, OneSize, axis_of, exceeds
 from .slicing import concat
 
 
@@ -42,3 +46,19 @@ def cumsum(x: Numbers, axis: OneSize, *, exclusive: bool = False, reverse: bool 
 def cumprod(x: Numbers, axis: OneSize, *, exclusive: bool = False, reverse: bool = False) -> View:
     """The running product along `axis`. `exclusive` and `reverse` mean what they do for `cumsum`."""
     return _running(x, axis, "product", exclusive, reverse)
+
+
+def _log_add_exp(a: Expr, b: Expr) -> Expr:
+    high, low = maximum(a, b), minimum(a, b)
+    return select(abs(high) < math.inf, high + (low - high).apply("exp").apply("log1p"), high)
+
+
+@operator("LogCumSumExp", public=False)
+def log_cum_sum_exp(x: Floats, *, axis: int = 0) -> View:
+    """Each round doubles the span of every sum. One by one, a long sum would stop growing."""
+    axis = axis_of(axis, x.rank)
+    sums, length, span = converted(x, working(x.dtype)), x.shape[axis], 1
+    while exceeds(length, span):
+        later = elementwise(_log_add_exp, *(sums.narrow(axis, start, length - span) for start in (0, span)))
+        sums, span = concat(sums.narrow(axis, 0, span), later, axis=axis), 2 * span
+    return converted(sums, x.dtype)

@@ -64,7 +64,11 @@ def flatten(input: Anything, *, axis: int = 1) -> View:
 @operator("Squeeze")
 def squeeze(data: Anything, axes: Sizes | None = None) -> View:
     """Without `axes`, which must have size 1. By default, without every axis of size 1."""
-    found = [a for a in range(data.rank) if data.shape[a] == 1] if axes is None else axes_of(axes, data.rank)
+    found = (
+        [a for a in range(data.rank) if data.shape[a] == 1]
+        if axes is None
+        else axes_of(axes, data.rank, may_repeat=True)
+    )
     if not all(agree(data.shape[axis], 1) for axis in found):
         raise InvalidArgument(
             f"axes is {found} and data has shape {data.shape}; expected only axes of size 1"

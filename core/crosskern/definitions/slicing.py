@@ -1,5 +1,7 @@
 """Taking tensors apart and putting them together."""
 
+from collections.abc import Sequence
+from itertools import accumulate
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -193,21 +195,33 @@ def _sources(mode: str, size: Size, before: Size, padded: Size) -> View:
     return elementwise(source, iota(padded))
 
 
+def _misfit(inputs: Sequence[View], axis: int) -> View | None:
+    first = inputs[0]
+    others = [a for a in range(first.rank) if a != axis]
+    unlike = (
+        v
+        for v in inputs
+        if v.rank != first.rank or not all(agree(v.shape[a], first.shape[a]) for a in others)
+    )
+    return next(unlike, None)
+
+
 @operator("Concat")
 def concat(*inputs: Anything, axis: int) -> View:
     """Join any number of tensors along `axis`."""
-    first = inputs[0]
-    axis = axis_of(axis, first.rank)
+    axis = axis_of(axis, inputs[0].rank)
     note(axis=axis)
+    if (
+        _misfit(inputs, axis) is not None
+    ):  # as in ONNX Runtime, one that adds nothing may have any other sizes
+        inputs = tuple(v for v in inputs if v.rank != inputs[0].rank or v.shape[axis] != 0) or inputs[:1]
+    first = inputs[0]
+    if other := _misfit(inputs, axis):
+        raise InvalidArgument(
+            f"its inputs have the shapes {first.shape} and {other.shape}; expected one on all axes but {axis}"
+        )
     shape = list(first.shape)
-    shape[axis] = sum(view.shape[axis] for view in inputs if view.rank == first.rank)
-    for number, view in enumerate(inputs):
-        others = (a for a in range(first.rank) if a != axis)
-        if view.rank != first.rank or not all(agree(view.shape[a], shape[a]) for a in others):
-            raise InvalidArgument(
-                f"inputs[{number}] has shape {view.shape}; expected that of inputs[0], {first.shape}, "
-                f"on all axes but {axis}"
-            )
+    shape[axis] = sum(view.shape[axis] for view in inputs)
     return emit(Concat(axis), inputs, View.new(shape, first.dtype, shared_order(inputs)))
 
 
@@ -236,7 +250,20 @@ def split(
             f"split is {list(split)}; expected sizes that sum to {size}, that of axis {axis}"
         )
     note(axis=axis, split=split)
-    return tuple(input.narrow(axis, sum(split[:number]), part) for number, part in enumerate(split))
+    return tuple(
+        input.narrow(axis, start, part) for start, part in zip([0, *accumulate(split)], split, strict=False)
+    )
+
+
+@operator("Split", before=18)
+def _split_by_outputs(
+    input: Anything, split: Sizes | None = None, *, axis: int = 0, num_outputs: int
+) -> tuple[View, ...]:
+    """Without sizes, into as many parts as the node has outputs."""
+    return _split(input, split or None, axis=axis, num_outputs=None if split else num_outputs)
+
+
+_split = split  # which an input's name hides above
 
 
 @operator("Gather")

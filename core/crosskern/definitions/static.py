@@ -16,7 +16,7 @@ from ..ir.errors import InvalidArgument
 from ..ir.expressions import Expr, Op, constant, operand
 from ..ir.graph import Node
 from ..ir.primitives import Concat, Gather, Map, Reduce
-from ..ir.sizes import Scope, Size, Symbolic, derived, fits_int32, is_fixed, same, wrapped
+from ..ir.sizes import Scope, Size, Symbolic, derived, dimensions_of, fits, is_fixed, is_simple, larger, same
 from ..ir.views import Buffer, View
 from ..reference.primitives import compute
 from ..reference.scalars import operate
@@ -43,6 +43,21 @@ class Statics:
 
     def is_computed(self, buffer: Buffer) -> bool:
         return buffer in self._computed
+
+    def depends_on_data(self, view: View, scope: Scope) -> bool:
+        """Whether more decides its elements than constants and the shapes of the inputs."""
+        pending, seen = [view], set()
+        sizes: list[object] = []
+        while pending:
+            view = pending.pop()
+            sizes.append(view.offset)
+            if view.buffer.data is None and view.buffer not in seen:
+                if (writer := self._writers.get(view.buffer)) is None:
+                    return True
+                seen.add(view.buffer)
+                pending += writer.operands
+                sizes += [leaf.value for expr in writer.primitive.expressions for leaf in expr.walk()]
+        return not dimensions_of(*sizes) <= scope.names.keys()
 
     def try_evaluating(self, node: Node, scope: Scope) -> Array | None:
         """Its buffer's elements, if it takes no read and no new guard to know them."""
@@ -154,7 +169,7 @@ def _compute(node: Node, operands: list[Array]) -> Array:
             both = operand(0, term.dtype).apply(_FOLDS[kind], operand(1, term.dtype))
             terms = [_element(term, row) for row in rows]
             if kind == "max" and term.dtype.kind == "i":
-                total = derived(_largest, *terms)  # which leaves no guard on the winner
+                total = larger(*terms)  # which leaves no guard on the winner
             else:
                 total = reduce(partial(_combined, both), terms)
             elements[at] = _element(primitive.result, [total])
@@ -173,10 +188,6 @@ def _looked_up(gather: Node, row: Sequence[Any], index: Size) -> Any:
 
 def _nth(index: int, *row: int) -> int:
     return row[index]
-
-
-def _largest(*numbers: int) -> int:
-    return max(map(wrapped, numbers))
 
 
 def _combined(both: Expr, a: Any, b: Any) -> Any:
@@ -201,7 +212,7 @@ def _element(root: Expr, operands: Sequence[Any]) -> Any:
                 return _CHOICES[expr.op](*arguments)
             if expr.op in _ARITHMETIC and {expr.dtype, *dtypes} <= {INT32, INT64}:
                 exact = _ARITHMETIC[expr.op](*arguments)
-                if expr.dtype == INT64 or fits_int32(exact):
+                if is_simple(exact) and fits(exact, 8 * expr.dtype.itemsize):  # or else it wraps, below
                     return exact
         result = derived(_on_words(expr.op, expr.dtype, dtypes), *map(encoded, arguments, dtypes))
         return result if isinstance(result, Symbolic) else _decoded(result, expr.dtype)
@@ -215,9 +226,7 @@ def encoded(value: Any, dtype: DType) -> Any:
 
 
 def _decoded(word: int, dtype: DType) -> Any:
-    if dtype.kind == "f":
-        return np.int64(word).view(np.float64).item()
-    return wrapped(word) if dtype == INT64 else word
+    return np.int64(word).view(np.float64).item() if dtype.kind == "f" else word
 
 
 @cache

@@ -1,11 +1,12 @@
 """Translations of other formats onto the operator definitions."""
 
 import os
+import warnings
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from ..api.model import Math, Model
-from ..ir.errors import DeviceError, blamed_on
+from ..ir.errors import DeviceError, blamed_on, printable
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -21,7 +22,7 @@ def load(
 ) -> Model:
     """A model of an ONNX file, given as a path, as bytes or as a `ModelProto`.
 
-    If any node is unsupported it raises `Unsupported`, which lists them all. `threads` and `math` are as
+    If any node is unsupported it raises `Unsupported`, which sums them up. `threads` and `math` are as
     for `compile`. `custom_ops` maps "domain::Name" to a function of `crosskern.ops` calls, which gets such a
     node's inputs in order and its attributes as keywords, in snake case.
     """
@@ -29,6 +30,10 @@ def load(
 
     with blamed_on("load"):
         try:
-            return Model(read_network(source, custom_ops), backend, threads, math)
+            network, doubts = read_network(source, custom_ops)
+            model = Model(network, backend, threads, math)
         except MemoryError as error:  # what depends only on constants is computed here
             raise DeviceError.out_of_memory("load", error) from None
+    for doubt in doubts:
+        warnings.warn(printable(doubt), RuntimeWarning, stacklevel=2)
+    return model

@@ -1,16 +1,17 @@
-"""If, Loop and Scan."""
+"""If, Loop, Scan and SequenceMap."""
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from ..definitions.builder import Undecided, current, read
-from ..definitions.control import Turn, repeat
-from ..definitions.parameters import axis_of, require_length, single
+from ..definitions.control import Detour, Turn, repeat
+from ..definitions.parameters import axis_of, kind_of, require_length, require_tensor, single
+from ..definitions.sequences import collected, length_of, sequence_at
 from ..definitions.slicing import gather
-from ..ir.dtypes import BOOL, INT64, DType
+from ..ir.dtypes import BOOL, INT64, OBJECT, DType
 from ..ir.errors import InvalidArgument, Unsupported
 from ..ir.sizes import agree, is_fixed
 from ..ir.spec import Spec
@@ -18,10 +19,15 @@ from ..ir.views import View
 from ..runtime.loops import MOST_TURNS
 from .onnx_body import Body, Defined, Site
 
+IGNORED_BREAK = (
+    "it has no cond input, so by the standard it makes all its turns, whatever condition its body computes. "
+    "ONNX Runtime would end it early; give it a cond of true for that"
+)
+
 
 def _scalar(name: str, view: View, dtype: DType) -> View:
     if view.dtype != dtype:
-        raise InvalidArgument(f"{name} is {view.dtype}; expected {dtype}")
+        raise InvalidArgument(f"{name} is {kind_of(view)}; expected {dtype}")
     return single(name, view)
 
 
@@ -29,6 +35,10 @@ def _given(views: Sequence[View | None]) -> list[View]:
     if None in views:
         raise InvalidArgument("one of its inputs has no name; expected a tensor, as it is required")
     return list(filter(None, views))
+
+
+def _tensors(views: Sequence[View]) -> list[View]:
+    return [require_tensor("what it scans or stacks", view) for view in views]
 
 
 def _require_ends(name: str, body: Body, inputs: int, least_outputs: int) -> None:
@@ -39,24 +49,43 @@ def _require_ends(name: str, body: Body, inputs: int, least_outputs: int) -> Non
         )
 
 
-@dataclass(frozen=True)
+@dataclass
 class If:
-    """Only the branch that is taken is built. A run that takes the other gets another plan."""
+    """Only the branch that is taken is built, and a run that takes the other gets another plan.
+
+    Where data decides, that is a plan of the branch alone, or n such nodes would make 2^n plans of the model.
+    """
 
     then_branch: Body
     else_branch: Body
+    is_most_of_the_model: bool = False  # then a plan of the whole costs no more, and runs faster
+    _seen: dict[tuple[int, int], object] = field(default_factory=dict, init=False)
 
     def __call__(self, site: Site) -> Sequence[View]:
         _require_ends("then_branch", self.then_branch, 0, len(self.else_branch.outputs))
         _require_ends("else_branch", self.else_branch, 0, len(self.then_branch.outputs))
+        builder, names, label, backend = current(), list(site.outer), site.label, site.backend
+        condition = _scalar("cond", _given(site.inputs)[0], BOOL)
+
+        def taken(views: Sequence[View]) -> Sequence[View]:
+            current().origin = label
+            branch = self.then_branch if read(views[0]) else self.else_branch
+            return branch.apply((), dict(zip(names, views[1:], strict=True)), backend)
+
+        shared = [condition, *site.outer.values()]
+        is_inlined = self.is_most_of_the_model or not builder.statics.depends_on_data(
+            condition, builder.scope
+        )
+        if builder.runner and not is_inlined:
+            return builder.runner.detour(Detour(taken, shared, self._seen))
         try:
-            holds = read(_scalar("cond", _given(site.inputs)[0], BOOL))
+            read(condition)
         except Undecided:
             for branch in self.then_branch, self.else_branch:  # to find what is unsupported in either
                 with suppress(InvalidArgument, Undecided):
-                    branch.apply((), site.outer, site.backend)
+                    branch.apply((), site.outer, backend)
             raise
-        return (self.then_branch if holds else self.else_branch).apply((), site.outer, site.backend)
+        return taken(shared)
 
 
 def _in_declared_rank(scalar: View, spec: Spec | None) -> View:
@@ -80,13 +109,20 @@ class Loop:
                 name = call.inputs[0]
         return name == self.body.inputs[1][0] or bool(np.all(self.body.constants.get(name, False)))
 
+    def ignores_a_break(self, inputs: Sequence[str]) -> bool:
+        """onnxscript writes `for ... break` so."""
+        limit, condition, *_ = *inputs, "", ""
+        has_ends = len(self.body.inputs) > 1 and self.body.outputs
+        return bool(limit and not condition and has_ends and not self._never_stops_early)
+
     def __call__(self, site: Site) -> Sequence[View]:
         limit, condition, *_ = *site.inputs, None, None
         states, names, backend = _given(site.inputs[2:]), list(site.outer), site.backend
         _require_ends("body", self.body, 2 + len(states), 1 + len(states))
-        if not (limit or condition):
+        if not (limit or condition) and self._never_stops_early:
             raise InvalidArgument("it has neither M nor cond, and so would never end; expected either")
-        is_conditional = bool(condition) and not (limit and self._never_stops_early)
+        # With neither bound the standard's loop is endless, so its body must mean to end it.
+        is_conditional = not limit or bool(condition and not self._never_stops_early)
         always = View.constant(np.array(True))
         goes_on = _scalar("cond", condition, BOOL) if condition else always
 
@@ -98,7 +134,7 @@ class Loop:
             ]
             again, *rest = self.body.apply(inputs, dict(zip(names, shared, strict=True)), backend)
             results = [_scalar("the body's condition", again, BOOL), *rest] if is_conditional else rest
-            return Turn(results[: len(states)], results[len(states) :])
+            return Turn(results[: len(states)], _tensors(results[len(states) :]))
 
         count = None
         if limit and (current().runner or limit.data is not None):
@@ -136,7 +172,7 @@ class Scan:
         return values
 
     def __call__(self, site: Site) -> Sequence[View]:
-        inputs, count = _given(site.inputs), self.num_scan_inputs
+        inputs, count = _tensors(_given(site.inputs)), self.num_scan_inputs
         if not 1 <= count <= len(inputs):
             raise InvalidArgument(f"num_scan_inputs is {count}; expected 1 to {len(inputs)}")
         states, names, backend = inputs[:-count], list(site.outer), site.backend
@@ -159,7 +195,7 @@ class Scan:
             results = self.body.apply(
                 [*states, *items], dict(zip(names, shared[count:], strict=True)), backend
             )
-            return Turn(results[: len(states)], results[len(states) :])
+            return Turn(results[: len(states)], _tensors(results[len(states) :]))
 
         declared = [spec for _, spec in self.body.outputs[len(states) :]]
         last = repeat(turn, lengths[0], states, [*scanned, *site.outer.values()], declared=declared)
@@ -180,7 +216,12 @@ class BatchedScan:
     directions: Sequence[int] = ()
 
     def __call__(self, site: Site) -> Sequence[View]:
-        inputs, names, label, backend = _given(site.inputs[1:]), list(site.outer), site.label, site.backend
+        inputs, names, label, backend = (
+            _tensors(_given(site.inputs[1:])),
+            list(site.outer),
+            site.label,
+            site.backend,
+        )
         scan, count = Scan(self.body, self.num_scan_inputs, (), self.directions), len(inputs)
         if not all(view.rank and agree(view.shape[0], inputs[0].shape[0]) for view in inputs):
             raise InvalidArgument(
@@ -195,3 +236,22 @@ class BatchedScan:
         return repeat(
             turn, inputs[0].shape[0], (), [*inputs, *site.outer.values()], declared=declared
         ).outputs
+
+
+@dataclass(frozen=True)
+class SequenceMap:
+    body: Body
+
+    def __call__(self, site: Site) -> Sequence[View]:
+        inputs, names, backend = _given(site.inputs), list(site.outer), site.backend
+        _require_ends("body", self.body, len(inputs), 1)
+        count, width = len(inputs), len(self.body.outputs)
+        lengths = [length_of(view) for view in inputs if view is inputs[0] or view.dtype == OBJECT]
+        if not all(agree(length, lengths[0]) for length in lengths):
+            raise InvalidArgument(f"its sequences have the lengths {lengths}; expected one")
+
+        def turn(number: View, shared: Sequence[View]) -> Sequence[View]:
+            items = [sequence_at(v, read(number).item()) if v.dtype == OBJECT else v for v in shared[:count]]
+            return _tensors(self.body.apply(items, dict(zip(names, shared[count:], strict=True)), backend))
+
+        return collected(turn, lengths[0], [*inputs, *site.outer.values()], width)

@@ -1,5 +1,6 @@
 """Opens an ONNX model, with any data that lies beside it."""
 
+import math
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -8,7 +9,8 @@ import onnx
 from google.protobuf.message import DecodeError, Message
 from onnx import external_data_helper
 
-from ..ir.errors import InvalidArgument
+from ..ir.errors import Error, InvalidArgument
+from .onnx_values import dtype_of
 
 _LFS_POINTER = b"version https://git-lfs"
 _PROSE = "doc_string", "metadata_props", "producer_name", "value_info"  # which nothing reads
@@ -39,6 +41,10 @@ def parse(source: object) -> onnx.ModelProto:
 
 def _decoded(data: bytes) -> onnx.ModelProto:
     _require_no_pointer("it", data)
+    if data[4:8] == b"ORTM":
+        raise ValueError(
+            "it is in ONNX Runtime's own .ort format; expected the .onnx file that it was made from"
+        )
     return onnx.load_model_from_string(data)
 
 
@@ -79,10 +85,22 @@ def nested(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
 
 def _tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     nodes = list(nested([*model.graph.node, *(node for f in model.functions for node in f.node)]))
+    attributes = [a for node in nodes for a in node.attribute]
+    attributes += [a for function in model.functions for a in function.attribute_proto]
+    sparse = [a.sparse_tensor for a in attributes if a.HasField("sparse_tensor")]
     for graph in (model.graph, *(graph for node in nodes for graph in subgraphs(node))):
         yield from graph.initializer
-        yield from (part for sparse in graph.sparse_initializer for part in (sparse.values, sparse.indices))
-    yield from (attribute.t for node in nodes for attribute in node.attribute if attribute.HasField("t"))
+        sparse += graph.sparse_initializer
+    yield from (part for tensor in sparse for part in (tensor.values, tensor.indices))
+    yield from (attribute.t for attribute in attributes if attribute.HasField("t"))
+
+
+def _length(tensor: onnx.TensorProto) -> int:
+    """In bytes, for external data that does not say. A type that is not supported is never looked at."""
+    try:
+        return max(math.prod(tensor.dims), 0) * dtype_of(tensor.data_type).itemsize
+    except Error:
+        return 0
 
 
 def _read_external_data(model: onnx.ModelProto, path: Path) -> None:
@@ -96,8 +114,9 @@ def _read_external_data(model: onnx.ModelProto, path: Path) -> None:
         with file.open("rb") as data:
             what, size = f"its external data, {info.location!r},", file.stat().st_size
             _require_no_pointer(what, data.read(len(_LFS_POINTER)))
-            if (end := (info.offset or 0) + (info.length or 0)) > size:
+            length = info.length or _length(tensor)
+            if (end := (info.offset or 0) + length) > size:
                 raise ValueError(f"{what} is cut short: it has {size} bytes; expected at least {end}")
             data.seek(info.offset or 0)
-            tensor.raw_data = data.read(info.length)
+            tensor.raw_data = data.read(length)
         tensor.data_location = onnx.TensorProto.DEFAULT

@@ -11,6 +11,7 @@ from onnx import helper
 from ..api.snapshots import Snapshots
 from ..api.tracing import Tracer
 from ..definitions.operator import Arguments
+from ..definitions.parameters import require_tensor
 from ..ir.errors import InvalidArgument
 from ..ir.sizes import is_fixed
 from ..ir.views import View
@@ -66,6 +67,8 @@ class Standard:
     read: Callable[[onnx.GraphProto, int, str], Body]  # takes the opset and a label too
 
     def __call__(self, site: Site) -> Sequence[View]:
+        for view in filter(None, site.inputs):
+            require_tensor("an input", view)
         schema: Any = onnx.defs.get_schema(self.node.op_type, self.opset)
         versions = schema.context_dependent_function_opset_versions or schema.function_opset_versions
         version = max((v for v in versions if v <= self.opset), default=min(versions))

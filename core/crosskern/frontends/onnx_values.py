@@ -2,7 +2,7 @@
 
 import math
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -88,21 +88,34 @@ def constant_of(attributes: dict[str, Any]) -> Array:
     raise Unsupported(f"it has {list(attributes)}; only one value of numbers is supported")
 
 
-def element_type(info: onnx.ValueInfoProto) -> DType:
-    if not info.type.HasField("tensor_type"):
-        raise Unsupported(f"it is a {info.type.WhichOneof('value')}; only tensors are supported")
-    return dtype_of(info.type.tensor_type.elem_type)
+class InputType(NamedTuple):
+    """`dtype` and `spec` are those of a tensor, which may be in a sequence."""
+
+    dtype: DType
+    spec: Spec | None  # if it declares a rank
+    is_sequence: bool
+    is_optional: bool
+
+
+def input_type(info: onnx.ValueInfoProto) -> InputType:
+    kind = info.type
+    if is_optional := kind.HasField("optional_type"):
+        kind = kind.optional_type.elem_type
+    if is_sequence := kind.HasField("sequence_type"):
+        kind = kind.sequence_type.elem_type
+    if not kind.HasField("tensor_type"):
+        raise Unsupported(f"it holds a {kind.WhichOneof('value')}; only tensors are supported")
+    dtype, tensor = dtype_of(kind.tensor_type.elem_type), kind.tensor_type
+    spec = Spec(map(_dimension, tensor.shape.dim), dtype) if tensor.HasField("shape") else None
+    return InputType(dtype, spec, is_sequence, is_optional)
 
 
 def declared_spec(info: onnx.ValueInfoProto) -> Spec | None:
     """What the file declares, if that is a rank and a supported type."""
     try:
-        dtype = element_type(info)
+        return input_type(info).spec
     except (Unsupported, InvalidArgument):
         return None
-    if not info.type.tensor_type.HasField("shape"):
-        return None
-    return Spec(map(_dimension, info.type.tensor_type.shape.dim), dtype)
 
 
 def _dimension(dimension: onnx.TensorShapeProto.Dimension) -> int | str | None:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, TypeAlias
 
-from .dtypes import ALL, Array, DType
+from .dtypes import ALL, FLOAT32, FLOAT64, Array, DType
 from .graph import Graph, Node
 from .sizes import Bound, Size, is_fixed, typical
 
@@ -47,6 +47,10 @@ class Backend(ABC):
         if self.tuning == "auto":
             return not is_fixed(work) or typical(work) >= SMALL_WORK
         return self.tuning == "tuned"
+
+    def stored(self, dtype: DType) -> DType:
+        """The type that holds a tensor of this one, between the parts of a plan."""
+        return FLOAT32 if dtype == FLOAT64 and dtype not in self.dtypes else dtype
 
     def refusal(self, node: Node) -> str | None:
         """Why this backend cannot run the node, if it cannot."""

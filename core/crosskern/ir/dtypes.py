@@ -21,6 +21,7 @@ UINT64: DType = np.dtype("uint64")
 FLOAT16: DType = np.dtype("float16")
 FLOAT32: DType = np.dtype("float32")
 FLOAT64: DType = np.dtype("float64")
+OBJECT: DType = np.dtype(object)  # of a sequence or an absent optional, which no backend sees
 
 FLOATS = (FLOAT32, FLOAT16, FLOAT64)
 SIGNED = tuple(np.dtype(f"int{bits}") for bits in (8, 16, 32, 64))

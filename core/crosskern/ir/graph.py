@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from .errors import InvalidArgument
-from .expressions import constant, operand
+from .expressions import Expr, constant, operand
 from .primitives import Map, Primitive
-from .sizes import Size, Symbolic, is_fixed, larger
+from .sizes import Size, Symbolic, dimensions_of, is_fixed, larger
 from .views import Buffer, View
 
 MOST_OPERANDS = 6  # with its output and a fault flag, a node then fits WebGPU's eight bindings
@@ -59,6 +59,15 @@ class Graph:
     nodes: tuple[Node, ...]
     slots: tuple[tuple[Buffer, ...], ...] = field(default=())  # the memory plan: buffers that share memory
     batch: Symbolic | None = None  # the first dimension of all inputs and outputs, if its items never meet
+    rounded: tuple[str, ...] = ()  # the user's nodes whose float64 is computed in float32
+
+    @property
+    def dimensions(self) -> frozenset[str]:
+        """The keys of the free dimensions that it depends on."""
+        views = [*self.inputs, *self.outputs, *(v for n in self.nodes for v in (*n.operands, n.output))]
+        fields = tuple(value for node in self.nodes for value in vars(node.primitive).values())
+        sizes = (size for v in views for size in (v.buffer.size, v.offset, *v.shape, *v.strides))
+        return dimensions_of(*sizes, *_leaves(fields))
 
     @property
     def slot_bytes(self) -> list[Size]:
@@ -75,6 +84,16 @@ class Graph:
         ends = [(view.buffer,) for view in (*self.inputs, *self.outputs)]
         groups = [*ends, *self.slots, *((buffer,) for buffer in self.constants)]
         return {buffer: place for place, group in enumerate(groups) for buffer in group}
+
+
+def _leaves(value: object) -> Iterator[object]:
+    if isinstance(value, tuple):
+        for item in value:
+            yield from _leaves(item)
+    elif isinstance(value, Expr):
+        yield from (expr.value for expr in value.walk())
+    else:
+        yield value
 
 
 def readers(nodes: Iterable[Node]) -> defaultdict[Buffer, set[Node]]:

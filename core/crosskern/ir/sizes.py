@@ -9,21 +9,25 @@ that leave no guard: `same`, `divisible`, `derived`, `smaller`, `larger`, `typic
 from __future__ import annotations
 
 import itertools
-import numbers
 import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeAlias, Union
 
 import numpy as np
 
 from .dtypes import Array
+from .integral import Integral
 
 Size: TypeAlias = Union[int, "Symbolic"]
 Shape: TypeAlias = tuple[Size, ...]
 Relation: TypeAlias = Callable[[int, int], bool]
 Guard: TypeAlias = tuple["Symbolic", Relation, bool]  # what `relation(size, 0)` must come to
+
+_MOST_TERMS = 32  # a longer sum becomes one atom, or else adding up n sizes would take n * n steps
+_HIGHEST_DEGREE = 16
 
 
 @dataclass(frozen=True, order=True)
@@ -34,7 +38,8 @@ class Atom:
     present: int = field(compare=False)
     dimensions: frozenset[str] = field(compare=False)  # the keys of those that it depends on
     function: Callable[..., int] | None = field(default=None, compare=False)
-    arguments: Shape = field(default=(), compare=False)
+    arguments: Shape = field(default=(), compare=False, repr=False)
+    sources: tuple[Atom, ...] = field(default=(), compare=False, repr=False)  # the arguments' atoms
 
 
 Terms: TypeAlias = dict[tuple[Atom, ...], int]
@@ -48,17 +53,18 @@ class Scope:
         self.dimensions: dict[object, Symbolic] = {}
         self.derivations: dict[tuple[object, ...], str] = {}
         self.guards: dict[tuple[str, Relation], Guard] = {}
+        self.names: dict[str, str] = {}  # of the dimensions that have one, by key
         self._handed_over = 0
 
     def new_guards(self) -> list[Guard]:
         """Those that have been left since the last call."""
         start, self._handed_over = self._handed_over, len(self.guards)
-        return list(self.guards.values())[start:]
+        return list(itertools.islice(reversed(self.guards.values()), len(self.guards) - start))[::-1]
 
     def retract(self, kept: int) -> bool:
         """Drop all guards but the first `kept`, and say so, unless the others hardly narrow the graph."""
         added = list(itertools.islice(reversed(self.guards), len(self.guards) - kept))
-        if all(relation is _within_int32 for _, relation in added):
+        if all(relation in _FITTING.values() for _, relation in added):
             return False
         for name in added:
             del self.guards[name]
@@ -69,12 +75,12 @@ class Scope:
         if name not in self.dimensions:
             number = f"d{len(self.dimensions)}"
             self.dimensions[name] = Symbolic(self, {(Atom(number, present, frozenset([number])),): 1})
+            if isinstance(name, str):
+                self.names[number] = name
         return self.dimensions[name]
 
-    def name_of(self, size: Size) -> str | None:
-        return next(
-            (n for n, free in self.dimensions.items() if same(free, size) and isinstance(n, str)), None
-        )
+    def name_of(self, size: Symbolic) -> str | None:
+        return self.names.get(size.key)
 
 
 class Bound:
@@ -98,13 +104,19 @@ class Bound:
         return self._values[size.key]
 
     def _atom(self, atom: Atom) -> int:
-        if atom.function and atom.key not in self._values:
-            self._values[atom.key] = atom.function(*map(self, atom.arguments))
-        return self._values[atom.key]
+        values, pending = self._values, [atom]
+        while atom.key not in values:  # a chain of functions is too deep for recursion
+            last = pending[-1]
+            if missing := [other for other in last.sources if other.key not in values]:
+                pending += missing
+            elif pending.pop().key not in values:
+                assert last.function, "every dimension has a value"
+                values[last.key] = last.function(*map(self, last.arguments))
+        return values[atom.key]
 
 
-class Symbolic:
-    """A size that depends on free dimensions."""
+class Symbolic(Integral):
+    """A size that depends on free dimensions. What is not defined here fixes it at its present value."""
 
     __slots__ = ("key", "present", "scope", "terms")
 
@@ -131,26 +143,38 @@ class Symbolic:
         kept = {atoms: factor for atoms, factor in sums.items() if factor}
         return Symbolic(self.scope, kept) if any(kept) else kept.get((), 0)
 
+    def _terms(self, other: object) -> Terms | None:
+        """None for what the answer cannot stay free with: NumPy's integers bring their own type."""
+        if isinstance(other, Symbolic):
+            return other.terms if other.scope is self.scope else None
+        return {(): int(other)} if isinstance(other, int) and type(other) in (int, bool) else None
+
     def __add__(self, other: Size) -> Size:
-        if (terms := _terms(other)) is None:
-            return int(self) + other
-        return self._made_of([*self.terms.items(), *terms.items()])
+        if (terms := self._terms(other)) is None:
+            return self.answer(operator.add, other)  # type: ignore[no-any-return]
+        total = self._made_of([*self.terms.items(), *terms.items()])
+        return (
+            derived(int, total) if isinstance(total, Symbolic) and len(total.terms) > _MOST_TERMS else total
+        )
+
+    def __sub__(self, other: Size) -> Size:
+        return self.answer(operator.sub, other) if self._terms(other) is None else self + -other
 
     def __mul__(self, other: Size) -> Size:
-        if (terms := _terms(other)) is None:
-            return int(self) * other
+        if (terms := self._terms(other)) is None:
+            return self.answer(operator.mul, other)  # type: ignore[no-any-return]
         return self._made_of((a + b, f * g) for a, f in self.terms.items() for b, g in terms.items())
 
     def __floordiv__(self, other: Size) -> Size:
-        if (terms := _terms(other)) is None or not other:
-            return int(self) // other
+        if (terms := self._terms(other)) is None or not other:
+            return self.answer(operator.floordiv, other)  # type: ignore[no-any-return]
         # Long division, which is exact where a size is a multiple of the divisor for all free dimensions.
         whole: Size = 0
         rest: Size = self
         divisor, scale = max(terms.items(), key=_degree)
         while found := [
             (atoms, factor)
-            for atoms, factor in (_terms(rest) or {}).items()
+            for atoms, factor in (self._terms(rest) or {}).items()
             if factor and factor % scale == 0 and Counter(divisor) <= Counter(atoms)
         ]:
             atoms, factor = max(found, key=_degree)
@@ -158,83 +182,73 @@ class Symbolic:
             whole, rest = whole + part, rest - part * other
         return whole if same(rest, 0) else whole + derived(_quotient, rest, other)
 
-    __radd__, __rmul__ = __add__, __mul__
+    def __mod__(self, other: Size) -> Size:
+        if self._terms(other) is None or not other:
+            return self.answer(operator.mod, other)  # type: ignore[no-any-return]
+        return self - self // other * other
+
+    def __radd__(self, other: int) -> Size:
+        return self + other if type(other) is int else other + int(self)
+
+    def __rsub__(self, other: int) -> Size:
+        return -self + other if type(other) is int else other - int(self)
+
+    def __rmul__(self, other: int) -> Size:
+        return self * other if type(other) is int else other * int(self)
+
+    def __rfloordiv__(self, other: int) -> Size:
+        return derived(_quotient, other, self) if type(other) is int and self else other // int(self)
+
+    def __rmod__(self, other: int) -> Size:
+        return other - other // self * self if type(other) is int and self else other % int(self)
+
+    def __pos__(self) -> Size:
+        return self
 
     def __neg__(self) -> Size:
         return self * -1
 
-    def __sub__(self, other: Size) -> Size:
-        return self + -other
-
-    def __rsub__(self, other: Size) -> Size:
-        return -self + other
-
-    def __rfloordiv__(self, other: Size) -> Size:
-        return derived(_quotient, other, self) if self and isinstance(other, int) else other // int(self)
-
-    def __mod__(self, other: Size) -> Size:
-        return self - self // other * other
-
-    def __rmod__(self, other: Size) -> Size:
-        return other - other // self * self
-
     def __abs__(self) -> Size:
         return -self if self < 0 else self
 
-    def __eq__(self, other: Any) -> bool:
-        return isinstance(other, Symbolic | int | float | np.number) and _decide(self - other, operator.eq)  # type: ignore[operator]
+    def __eq__(self, other: Any) -> Any:
+        if other is None or isinstance(other, str):
+            return False
+        is_free = self._terms(other) is not None
+        return _decide(self - other, operator.eq) if is_free else self.answer(operator.eq, other)
 
-    def __lt__(self, other: Size) -> bool:
-        return _decide(self - other, operator.lt)
+    def __ne__(self, other: Any) -> Any:
+        is_plain = other is None or isinstance(other, str) or self._terms(other) is not None
+        return not self == other if is_plain else self.answer(operator.ne, other)
 
-    def __gt__(self, other: Size) -> bool:
-        return _decide(other - self, operator.lt)
+    def __lt__(self, other: Size) -> Any:
+        is_free = self._terms(other) is not None
+        return _decide(self - other, operator.lt) if is_free else self.answer(operator.lt, other)
 
-    def __le__(self, other: Size) -> bool:
-        return not self > other
+    def __gt__(self, other: Size) -> Any:
+        is_free = self._terms(other) is not None
+        return _decide(other - self, operator.lt) if is_free else self.answer(operator.gt, other)
 
-    def __ge__(self, other: Size) -> bool:
-        return not self < other
+    def __le__(self, other: Size) -> Any:
+        return self.answer(operator.le, other) if self._terms(other) is None else not self > other
+
+    def __ge__(self, other: Size) -> Any:
+        return self.answer(operator.ge, other) if self._terms(other) is None else not self < other
 
     def __bool__(self) -> bool:
-        return self != 0
+        return not _decide(self, operator.eq)
 
     def __index__(self) -> int:
         _decide(self - self.present, operator.eq)
         return self.present
 
-    def __hash__(self) -> int:
-        return hash(int(self))
+    __hash__ = Integral.__hash__
 
     def __repr__(self) -> str:
-        return (self.scope.name_of(self) or "?") if self.scope.guessing else str(self.present)
-
-    def __round__(self, digits: int = 0) -> int:
-        return round(int(self), digits)
+        return (self.scope.name_of(self) or "?") if self.scope.guessing else repr(int(self))
 
     def __format__(self, specification: str) -> str:
         return format(int(self), specification) if specification else repr(self)
-
-    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
-        return np.array(int(self), dtype)
-
-
-def _fix_for(name: str, function: Callable[..., Any]) -> None:
-    setattr(Symbolic, f"__{name}__", lambda size, *others: function(int(size), *others))
-    setattr(Symbolic, f"__r{name}__", lambda size, other: function(other, int(size)))
-
-
-# A traced function may treat a size as any other number. These fix it at its present value.
-for _function in "truediv", "pow", "lshift", "rshift", "and", "or", "xor":
-    _fix_for(_function, getattr(operator, f"__{_function}__"))
-_fix_for("divmod", divmod)
-numbers.Integral.register(Symbolic)
-
-
-def _terms(size: object) -> Terms | None:
-    if isinstance(size, Symbolic):
-        return size.terms
-    return {(): int(size)} if isinstance(size, int | np.integer) else None
 
 
 def _degree(term: tuple[tuple[Atom, ...], int]) -> tuple[int, tuple[Atom, ...]]:
@@ -255,13 +269,22 @@ def _decide(size: Size, relation: Relation) -> bool:
     return outcome
 
 
-def _within_int32(size: int, origin: int) -> bool:
-    return -(2**31) <= size - origin < 2**31
+def _within(bits: int, size: int, origin: int) -> bool:
+    return -(1 << bits - 1) <= size - origin < 1 << bits - 1
 
 
-def fits_int32(size: Size) -> bool:
-    """Only a yes leaves a guard, so a no must be safe for any size."""
-    return _within_int32(present(size), 0) and _decide(size, _within_int32)
+_FITTING: dict[int, Relation] = {bits: partial(_within, bits) for bits in (32, 64)}
+
+
+def fits(size: Size, bits: int) -> bool:
+    """Whether a signed integer of 32 or 64 bits holds it. Only a yes leaves a guard: a no must be safe."""
+    return _within(bits, present(size), 0) and _decide(size, _FITTING[bits])
+
+
+def is_simple(size: Size) -> bool:
+    """Whether further products with it are still cheap to spell out."""
+    terms = size.terms if isinstance(size, Symbolic) else ()
+    return len(terms) <= _MOST_TERMS and all(len(atoms) <= _HIGHEST_DEGREE for atoms in terms)
 
 
 def is_fixed(*sizes: object) -> bool:
@@ -283,13 +306,18 @@ def same(a: Size, b: Size) -> bool:
     return key(a) == key(b)
 
 
-def _dimensions(*sizes: object) -> frozenset[str]:
+def _atoms(sizes: Iterable[object]) -> tuple[Atom, ...]:
     terms = (term for size in sizes if isinstance(size, Symbolic) for term in size.terms)
-    return frozenset(name for term in terms for atom in term for name in atom.dimensions)
+    return tuple(dict.fromkeys(atom for term in terms for atom in term))
+
+
+def dimensions_of(*sizes: object) -> frozenset[str]:
+    """The keys of the free dimensions that they depend on."""
+    return frozenset().union(*(atom.dimensions for atom in _atoms(sizes)))
 
 
 def depends_on(size: object, dimension: Symbolic) -> bool:
-    return dimension.key in _dimensions(size)
+    return dimension.key in dimensions_of(size)
 
 
 def proportional(size: Size, dimension: Symbolic) -> bool:
@@ -317,7 +345,7 @@ def derived(function: Callable[..., int], *sizes: Size) -> Size:
         return value
     # Numbered, since a name that spelled out its arguments would double in length with each nesting.
     name = scope.derivations.setdefault((function, *map(key, sizes)), f"f{len(scope.derivations)}")
-    return Symbolic(scope, {(Atom(name, value, _dimensions(*sizes), function, sizes),): 1})
+    return Symbolic(scope, {(Atom(name, value, dimensions_of(*sizes), function, sizes, _atoms(sizes)),): 1})
 
 
 def larger(*sizes: Size) -> Size:
@@ -332,7 +360,7 @@ def smaller(a: Size, b: Size) -> Size:
     return b if excess > 0 else a
 
 
-def ceil_div(size: Size, divisor: int) -> Size:
+def ceil_div(size: Size, divisor: Size) -> Size:
     return (size + (divisor - 1)) // divisor
 
 

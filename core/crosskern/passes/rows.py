@@ -1,6 +1,6 @@
 """Fuses reductions along a row with the element-wise work around them, as in a spelled-out layer norm."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from ..ir.expressions import Expr, operand, total
@@ -12,25 +12,51 @@ from .fusion import LONGEST_EXPRESSION
 
 Region = dict[Node, Sequence[View]]  # latest node first, each with its operands in the shape of the rows
 
+_LONGEST = 2 * LONGEST_EXPRESSION
+
 
 def fuse_rows(graph: Graph) -> Graph:
     """Each Map takes in the Reduces whose outcome it spreads along its rows, and what only they all read."""
     reading, makers = readers(graph.nodes), sole_writers(graph)
     absorbed: set[Node] = set()
+    after_reduce = _after_reduce(graph, makers)
     nodes = []
     for node in reversed(graph.nodes):
         if node in absorbed:
             continue
-        if isinstance(node.primitive, Map) and node.output.rank:
+        if node in after_reduce and node.output.rank:
             order = node.output.order
             output = node.output.transpose(order)
             region: Region = {node: [view.transpose(order) for view in node.operands]}
-            while _grow(region, makers, reading):
+            while _length(region) <= _LONGEST and _grow(region, makers, reading):
                 if fused := _as_reduce(region, output):
                     absorbed.update(region)
                     node = fused
         nodes.append(node)
     return replace(graph, nodes=tuple(reversed(nodes)))
+
+
+def _after_reduce(graph: Graph, makers: dict[Buffer, Node]) -> set[Node]:
+    """The Maps that are near enough to a Reduce to take it in."""
+    distances: dict[Node | None, int] = {}
+    for node in graph.nodes:
+        if isinstance(node.primitive, Reduce):
+            distances[node] = 0
+        elif isinstance(node.primitive, Map):
+            nearest = min(
+                (distances.get(makers.get(v.buffer), _LONGEST) for v in node.operands), default=_LONGEST
+            )
+            distances[node] = nearest + _length([node])
+    return {
+        n for n, distance in distances.items() if n and isinstance(n.primitive, Map) and distance < _LONGEST
+    }
+
+
+def _length(nodes: Iterable[Node]) -> int:
+    """Their operations, to which any further node can only add."""
+    return sum(
+        1 for n in nodes for e in {e for root in n.primitive.expressions for e in root.walk()} if e.arguments
+    )
 
 
 def _grow(region: Region, makers: dict[Buffer, Node], reading: dict[Buffer, set[Node]]) -> bool:
@@ -102,7 +128,7 @@ def _as_reduce(region: Region, output: View) -> Node | None:
         result = values[node.output.buffer] = inlined(node.primitive.result, views, first)
     reduce = Reduce(tuple(folds), result, spreads=True)
     length = sum(1 for expr in reduce.expressions for _ in expr.walk())
-    if not folds or not 0 < len(operands) <= MOST_OPERANDS or length > 2 * LONGEST_EXPRESSION:
+    if not folds or not 0 < len(operands) <= MOST_OPERANDS or length > _LONGEST:
         return None
     origins = joined_origins(reversed(region))
     return Node(reduce, tuple(view for view, _ in operands.values()), output, origins)

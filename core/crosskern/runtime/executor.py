@@ -12,17 +12,17 @@ from weakref import WeakSet
 import numpy as np
 
 from ..ir.errors import DeviceError
-from ..ir.spec import Spec
 from .plan import Plan, Trace
-from .stages import MOST_SHAPES, Binding, Mismatch, Progress, Target
+from .stages import MOST_SHAPES, Binding, Dimensions, Mismatch, Progress
+from .support import Target
 from .values import Resident, Value
 
 MOST_PLANS = 8
 HOPEFUL_PLANS = 2  # later ones assume no more than they must
 
 
-def exact_specs(values: Sequence[Value]) -> list[Spec]:
-    return [Spec(value.shape, value.dtype) for value in values]
+def _exact_shapes(values: Sequence[Value]) -> list[Dimensions]:
+    return [value.shape for value in values]
 
 
 def _key(values: Sequence[Value]) -> tuple[object, ...]:
@@ -33,7 +33,7 @@ def _key(values: Sequence[Value]) -> tuple[object, ...]:
 class Executor:
     trace: Trace
     target: Target
-    generalise: Callable[[Sequence[Value]], list[Spec]] = exact_specs  # names the dimensions to leave free
+    generalise: Callable[[Sequence[Value]], list[Dimensions]] = _exact_shapes
     plans: list[Plan] = field(default_factory=list)  # the last one used comes first
     _direct: dict[tuple[object, ...], Binding] = field(default_factory=dict)
     _lock: threading.Lock = field(default_factory=threading.Lock)

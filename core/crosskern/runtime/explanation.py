@@ -35,6 +35,8 @@ class Explainer(Observer):
                 *(f"  reads   {shown(view)}" for view in node.operands),
                 f"  writes  {shown(node.output)}",
             ]
+        if graph.rounded:
+            lines.append(f"float64 is rounded to float32 in: {', '.join(graph.rounded)}")
         slots = list(map(bound, graph.slot_bytes))
         weights = sum(bound(buffer.nbytes) for buffer in graph.constants)
         lines.append(f"memory: {weights:,} bytes of constants, and {sum(slots):,} in slots of {slots}")

@@ -9,13 +9,13 @@ import numpy as np
 
 from .. import passes
 from ..ir.backend import HostBackend, Program
-from ..ir.dtypes import Array
+from ..ir.dtypes import Array, DType
 from ..ir.graph import Graph, Node
 from ..ir.primitives import Scatter
 from ..ir.sizes import Bound
 from ..ir.views import Buffer, View
 from ..reference.backend import Memory
-from .stages import Target
+from .support import Target
 
 
 class Part:
@@ -79,6 +79,9 @@ class Observer(HostBackend):
         outputs = part.program(part.lowered)(bound)(inputs, False)
         self.observe(part, memory, bound)
         return outputs
+
+    def stored(self, dtype: DType) -> DType:
+        return self.target.backend.stored(dtype)
 
     def refusal(self, node: Node) -> str | None:
         return self.target.backend.refusal(node)

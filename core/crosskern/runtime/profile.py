@@ -102,20 +102,29 @@ class Profile:
 
     def save_trace(self, path: str | os.PathLike[str]) -> None:
         """Write the steps end to end in Chrome's trace format, which Perfetto opens."""
+        save_traces(path, [self])
+
+    def _events(self, process: int) -> list[dict[str, object]]:
         lengths = [t.seconds * t.calls * 1e6 for t in self._timings]
-        events = [
+        return [
             {
                 "name": ", ".join(t.nodes),
+                "cat": self._backend,
                 "ph": "X",
                 "ts": ts,
                 "dur": dur,
-                "pid": 1,
+                "pid": process,
                 "tid": 1,
                 "args": asdict(t),
             }
             for t, dur, ts in zip(self._timings, lengths, itertools.accumulate([0.0, *lengths]), strict=False)
         ]
-        try:
-            Path(path).write_text(json.dumps({"traceEvents": events}))
-        except OSError as error:
-            raise InvalidArgument(f"profile: cannot write {os.fspath(path)!r}: {error.strerror}") from None
+
+
+def save_traces(path: str | os.PathLike[str], profiles: Sequence[Profile]) -> None:
+    """Each as a process of its own."""
+    events = [event for process, profile in enumerate(profiles, 1) for event in profile._events(process)]
+    try:
+        Path(path).write_text(json.dumps({"traceEvents": events}))
+    except OSError as error:
+        raise InvalidArgument(f"profile: cannot write {os.fspath(path)!r}: {error.strerror}") from None

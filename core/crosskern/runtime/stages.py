@@ -1,36 +1,29 @@
 """The parts that a plan runs in turn. Most plans are a single segment."""
 
-import os
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from typing import Any, TypeAlias
 
 from .. import passes
+from ..definitions.sequences import absent
 from ..definitions.static import encoded
 from ..ir.backend import Backend, Program, Run
-from ..ir.dtypes import Array, DType
-from ..ir.errors import Unsupported
-from ..ir.graph import Graph, Node
-from ..ir.sizes import Bound, Guard, Scope
+from ..ir.dtypes import OBJECT, Array, DType
+from ..ir.errors import Unsupported, blamed_on
+from ..ir.graph import Graph
+from ..ir.sizes import Bound, Guard, Scope, Size, dimensions_of
 from ..ir.views import Buffer, View
-from .values import Resident, Value, on_host
+from .support import Target, summary, supported
+from .values import Resident, Value, on_host, reshaped
+
+Dimensions: TypeAlias = Sequence[int | str]  # a shape, with a name for each size that a plan leaves free
 
 MOST_SHAPES = 256
 
 
 class Mismatch(Exception):
     """The plan was built on an assumption that does not hold in this run."""
-
-
-@dataclass(frozen=True)
-class Target:
-    """What to compile for."""
-
-    backend: Backend
-    threads: int | None = None
-    fast: bool = False
-    random_bytes: Callable[[int], bytes] = os.urandom  # for the random operators that have no seed
 
 
 @dataclass
@@ -41,12 +34,19 @@ class Progress:
     sizes: dict[str, int] = field(default_factory=dict)  # the free dimensions, by key
     values: dict[Buffer, Value] = field(default_factory=dict)
 
+    def size_of(self, size: Size) -> int:
+        if isinstance(size, int):
+            return size
+        return Bound({key: self.sizes[key] for key in dimensions_of(size)})(size)
+
+    def value_of(self, view: View) -> Value:
+        """Of a constant, or of a dense view that an earlier stage has left."""
+        if view.data is not None:
+            return view.data.copy()
+        return reshaped(self.values[view.buffer], tuple(map(self.size_of, view.shape)))
+
 
 Stage: TypeAlias = Callable[[Progress], None]
-
-
-def refusals(nodes: Iterable[Node], backend: Backend) -> list[str]:
-    return list(dict.fromkeys(f"{node.label}: {why}" for node in nodes if (why := backend.refusal(node))))
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,9 @@ class Binding:
     def __call__(self, values: Sequence[Value], resident: bool) -> dict[Any, Value]:
         results = self.run([v.storage if isinstance(v, Resident) else v for v in values], resident)
         return {
-            name: Resident(self.backend, result, shape, dtype) if resident else result.reshape(shape)
+            name: Resident(self.backend, result, shape, dtype)
+            if resident and dtype is not OBJECT
+            else result.reshape(shape)
             for result, (name, (shape, dtype)) in zip(results, self.outputs.items(), strict=True)
         }
 
@@ -69,10 +71,34 @@ def _nothing(bound: Bound) -> Run:
     return lambda inputs, resident: []
 
 
+def _tensors(views: Iterable[View]) -> tuple[View, ...]:
+    return tuple(view for view in views if view.dtype != OBJECT)
+
+
+def _passing_objects(program: Program, graph: Graph) -> Program:
+    """Takes sequences and absent optionals past a program that has only the graph's tensors."""
+    places = {view.buffer: place for place, view in enumerate(graph.inputs)}
+    tensors = [places[view.buffer] for view in _tensors(graph.inputs)]
+
+    def run(inner: Run, inputs: Sequence[Any], resident: bool) -> list[Any]:
+        results = iter(inner([inputs[place] for place in tensors], resident))
+        return [
+            next(results) if view.dtype != OBJECT else inputs[places[view.buffer]] if view.rank else absent()
+            for view in graph.outputs
+        ]
+
+    return lambda bound: partial(run, program(bound))
+
+
 def _bind(
-    backend: Backend, program: Program, guards: list[Guard], outputs: dict[Any, View], *sizes: tuple[str, int]
+    backend: Backend,
+    program: Program,
+    guards: list[Guard],
+    outputs: dict[Any, View],
+    keys: list[str],
+    *sizes: int,
 ) -> Binding | None:
-    bound = Bound(dict(sizes))
+    bound = Bound(dict(zip(keys, sizes, strict=True)))
     if not bound.meets(guards):
         return None
     shapes = {name: (tuple(map(bound, view.shape)), view.dtype) for name, view in outputs.items()}
@@ -80,24 +106,34 @@ def _bind(
 
 
 class Segment:
-    """A compiled graph, with the guards that were left since the segment before."""
+    """A compiled graph, with the guards that were left since the segment before. `ends` are the user's."""
 
-    def __init__(self, graph: Graph, names: Iterable[Any], target: Target, scope: Scope) -> None:
+    def __init__(
+        self, graph: Graph, names: Iterable[Any], target: Target, scope: Scope, ends: Collection[Buffer]
+    ) -> None:
         backend = target.backend
-        if reasons := refusals(graph.nodes, backend):
-            raise Unsupported(*reasons)
+        self._inputs, self.outputs = graph.inputs, dict(zip(names, graph.outputs, strict=True))
+        dimensions, outside = graph.dimensions, Graph(graph.inputs, graph.outputs, ())
+        graph = replace(graph, inputs=_tensors(graph.inputs), outputs=_tensors(graph.outputs))
+        graph, refusals = supported(graph, target, ends)
+        if refusals:
+            raise Unsupported(*summary(refusals))
         program: Program = _nothing
         if graph.nodes:
             graph = passes.prepare(graph, backend, fast=target.fast) if backend.wants_passes else graph
             program = backend.compile(graph, target.threads)
-        self.graph, self.outputs = graph, dict(zip(names, graph.outputs, strict=True))
-        self._at = lru_cache(MOST_SHAPES)(partial(_bind, backend, program, scope.new_guards(), self.outputs))
+        if any(view.dtype == OBJECT for view in (*outside.inputs, *outside.outputs)):
+            program = _passing_objects(program, outside)
+        self.graph, guards = graph, scope.new_guards()
+        # Only the dimensions that it uses, so that a change in another one costs nothing here.
+        self._keys = list(dimensions | dimensions_of(*(size for size, _, _ in guards)))
+        self._at = lru_cache(MOST_SHAPES)(partial(_bind, backend, program, guards, self.outputs, self._keys))
 
     def bind(self, progress: Progress) -> tuple[Binding, list[Value]]:
         """It at the present sizes, and its inputs."""
-        if (binding := self._at(*progress.sizes.items())) is None:
+        if (binding := self._at(*map(progress.sizes.__getitem__, self._keys))) is None:
             raise Mismatch
-        return binding, [progress.values[view.buffer] for view in self.graph.inputs]
+        return binding, [progress.values[view.buffer] for view in self._inputs]
 
     def __call__(self, progress: Progress) -> None:
         """As a stage, whose outputs are named by their buffers."""
@@ -117,3 +153,22 @@ def read_back(buffer: Buffer, keys: Sequence[str], progress: Progress) -> None:
 
 def draw_entropy(buffer: Buffer, number: int, progress: Progress) -> None:
     progress.values[buffer] = progress.entropy(number)
+
+
+@dataclass(frozen=True)
+class Opaque:
+    """A stage that runs Python. The sizes of its results are new free dimensions, with these keys."""
+
+    run: Callable[[Progress], list[Value]]
+    origin: str
+    results: Sequence[View]
+    keys: Sequence[Sequence[str]]
+
+    def __call__(self, progress: Progress) -> None:
+        with blamed_on(self.origin):
+            values = self.run(progress)
+        for view, keys, value in zip(self.results, self.keys, values, strict=True):
+            if (view.rank, view.dtype) != (len(value.shape), value.dtype):
+                raise Mismatch
+            progress.values[view.buffer] = value
+            progress.sizes.update(zip(keys, value.shape, strict=True))

@@ -1,6 +1,6 @@
 """What a run takes and gives: clean host arrays, and tensors that live on a backend."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -21,17 +21,24 @@ class Resident:
 
     @staticmethod
     def of(array: Array, backend: Backend) -> "Resident":
-        return Resident(backend, backend.upload(array.reshape(-1)), array.shape, array.dtype)
+        flat = array.reshape(-1).astype(backend.stored(array.dtype), copy=False)
+        return Resident(backend, backend.upload(flat), array.shape, array.dtype)
 
     def download(self) -> Array:
-        return self.backend.download(self.storage, int(np.prod(self.shape)), self.dtype).reshape(self.shape)
+        flat = self.backend.download(self.storage, int(np.prod(self.shape)), self.backend.stored(self.dtype))
+        return flat.astype(self.dtype, copy=False).reshape(self.shape)
 
 
+# A sequence is an array of objects, each a `Value`. An absent optional is a scalar one, which holds None.
 Value: TypeAlias = Array | Resident
 
 
 def on_host(value: Value) -> Array:
     return value.download() if isinstance(value, Resident) else value
+
+
+def reshaped(value: Value, shape: tuple[int, ...]) -> Value:
+    return replace(value, shape=shape) if isinstance(value, Resident) else value.reshape(shape)
 
 
 def as_array(name: str, value: Any) -> Array:

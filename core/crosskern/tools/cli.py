@@ -6,7 +6,7 @@ import json
 import sys
 import time
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
@@ -18,7 +18,8 @@ from ..api.model import Model
 from ..frontends import load
 from ..ir.dtypes import Array
 from ..ir.errors import Error, InvalidArgument, blamed_on
-from ..runtime.selection import backends
+from ..runtime.profile import save_traces
+from ..runtime.selection import BackendInfo, backends
 from . import crosscheck
 from .feeds import gather_feeds
 from .samples import samples
@@ -32,7 +33,11 @@ Inputs = Annotated[
     typer.Argument(help=".npy, .npz or .pb files, in order or as NAME=FILE. Without any, inputs are random."),
 ]
 File = Annotated[Path, typer.Argument(help="An ONNX file.")]
-BackendName = Annotated[str | None, typer.Option(help="auto, cpu, webgpu, webgpu:1, opencl or reference.")]
+_NAMES = "auto, cpu, webgpu, webgpu:1, opencl or reference."
+BackendName = Annotated[
+    list[str] | None, typer.Option(help=_NAMES)
+]  # a list, or a second would replace the first
+BackendNames = Annotated[list[str] | None, typer.Option(help=f"{_NAMES} May be repeated.")]
 Threads = Annotated[int | None, typer.Option(help="For the cpu backend; all cores by default.")]
 Dims = Annotated[list[str] | None, typer.Option(help="NAME=SIZE for a free dimension, else 1.")]
 Seed = Annotated[int, typer.Option(min=0, help="For random inputs.")]
@@ -60,12 +65,16 @@ def devices(as_json: AsJson = False) -> None:
     if as_json:
         typer.echo(json.dumps([dataclasses.asdict(info) for info in found], indent=2))
         return
-    notes = [
-        info.reason or ("software: slow, so `auto` passes it over" if info.software else "") for info in found
-    ]
+    notes = [info.reason or _note(info) for info in found]
     names = [info.device if info.available and info.device else "unavailable" for info in found]
     rows = [[info.name, name, note] for info, name, note in zip(found, names, notes, strict=True)]
     print_table(["backend", "device", ""], rows)
+
+
+def _note(info: BackendInfo) -> str:
+    if info.name.startswith("opencl"):
+        return f"{'software; ' * info.software}`auto` never picks opencl: ask for it by name"
+    return "software: slow, so `auto` passes it over" if info.software else ""
 
 
 @app.command()
@@ -83,10 +92,15 @@ def run(
     with _reporting_errors():
         if output and output.suffix.lower() != ".npz":
             raise InvalidArgument(f"run: --output is {str(output)!r}; expected a name that ends in .npz")
+        name, *others = _asked(backend)
+        if others:
+            raise InvalidArgument(
+                f"run: --backend is given {len(others) + 1} times; expected one, or use check"
+            )
         start = time.perf_counter()
-        loaded = _load(model, backend, threads)
+        loaded = _load(model, name, threads)
         with progress("compiling and running"):
-            results = loaded.run(_feeds("run", loaded, inputs, dim, seed))
+            results = _flattened(loaded.run(_feeds("run", loaded, inputs, dim, seed)))
         seconds = time.perf_counter() - start
         if output:
             with _writing("run", output):
@@ -144,24 +158,27 @@ def check(
 def explain(
     model: File,
     inputs: Inputs = None,
-    backend: BackendName = None,
+    backend: BackendNames = None,
     dim: Dims = None,
     seed: Seed = 0,
     as_json: AsJson = False,
 ) -> None:
     """Show the steps after fusion, with their kernels, layouts and memory."""
+    found = []
     with _reporting_errors():
-        loaded = _load(model, backend)
-        with progress("compiling"):
-            text = loaded.explain(_feeds("explain", loaded, inputs, dim, seed))
-    typer.echo(json.dumps({"backend": loaded.backend, "text": text}, indent=2) if as_json else text)
+        for name in _asked(backend):
+            loaded = _load(model, name)
+            with progress("compiling"):
+                text = loaded.explain(_feeds("explain", loaded, inputs, dim, seed))
+            found.append({"backend": loaded.backend, "text": text})
+    _print_each(found if as_json else [each["text"] for each in found])
 
 
 @app.command()
 def profile(
     model: File,
     inputs: Inputs = None,
-    backend: BackendName = None,
+    backend: BackendNames = None,
     dim: Dims = None,
     seed: Seed = 0,
     threads: Threads = None,
@@ -169,13 +186,38 @@ def profile(
     as_json: AsJson = False,
 ) -> None:
     """Time each step."""
+    profiles = []
     with _reporting_errors():
-        loaded = _load(model, backend, threads)
-        with progress("compiling and timing"):
-            found = loaded.profile(_feeds("profile", loaded, inputs, dim, seed))
-        typer.echo(found.json() if as_json else str(found))
+        for name in _asked(backend):
+            loaded = _load(model, name, threads)
+            with progress("compiling and timing"):
+                profiles.append(loaded.profile(_feeds("profile", loaded, inputs, dim, seed)))
+        _print_each([json.loads(found.json()) if as_json else str(found) for found in profiles])
         if trace:
-            found.save_trace(trace)
+            save_traces(trace, profiles)
+
+
+def _asked(names: list[str] | None) -> Sequence[str | None]:
+    return names or (None,)
+
+
+def _print_each(results: Sequence[Any]) -> None:
+    """Texts, or data as JSON, which is a list only for several backends."""
+    is_text = isinstance(results[0], str)
+    typer.echo(
+        "\n\n".join(results) if is_text else json.dumps(results if results[1:] else results[0], indent=2)
+    )
+
+
+def _flattened(values: dict[str, Any]) -> dict[str, Array]:
+    """With the tensors of a sequence as `name[0]` and so on, and without absent optionals."""
+    arrays: dict[str, Array] = {}
+    for name, value in values.items():
+        if isinstance(value, list):
+            arrays |= {f"{name}[{number}]": array for number, array in enumerate(value)}
+        elif value is not None:
+            arrays[name] = value
+    return arrays
 
 
 def _load(path: Path, backend: str | None, threads: int | None = None) -> Model:
@@ -200,7 +242,7 @@ def _save_reproducer(
     with _writing("check", folder):
         folder.mkdir(parents=True)
         (folder / "model.onnx").write_bytes(part.SerializeToString())
-        _save(folder / "inputs.npz", inputs)
+        _save(folder / "inputs.npz", _flattened(inputs))
     # The layout of a tensor depends on the nodes before it, and a kernel on the layout.
     is_hidden = crosscheck.check(load(part, backend="reference"), inputs, backends=backends).ok
     outcome = "the fault does not show: it needs the nodes around" if is_hidden else "the fault shows again"

@@ -3,6 +3,7 @@
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -12,19 +13,24 @@ from ..ir.errors import InvalidArgument
 from ..ir.spec import Spec
 
 
-def gather_feeds(model: Model, files: Sequence[str], dims: Sequence[str], seed: int) -> dict[str, Array]:
-    """Each of `files` is `path` or `name=path`. With no files, all inputs are random."""
+def gather_feeds(model: Model, files: Sequence[str], dims: Sequence[str], seed: int) -> dict[str, Any]:
+    """Each of `files` is `path` or `name=path`. With no files, all are random. A sequence gets one tensor."""
+    arrays = _arrays(model, files, dims, seed)
+    return {name: [array] if name in model._source.sequences else array for name, array in arrays.items()}
+
+
+def _arrays(model: Model, files: Sequence[str], dims: Sequence[str], seed: int) -> dict[str, Array]:
     if files and dims:
         raise InvalidArgument("--dim sizes random inputs; expected either it or input files")
     if not files:
         return _random_feeds(model.inputs, dims, seed)
     feeds: dict[str, Array] = {}
-    unnamed = []
+    unnamed, names = [], [*model.inputs, *model._source.defaults]
     for argument in files:
-        name = next((name for name in model.inputs if argument.startswith(f"{name}=")), None)
+        name = next((name for name in names if argument.startswith(f"{name}=")), None)
         arrays = _read(Path(argument if name is None else argument.removeprefix(f"{name}=")))
         for own, array in arrays:
-            if name is None and len(arrays) == 1 and own not in model.inputs:
+            if name is None and len(arrays) == 1 and own not in names:
                 unnamed.append(array)
             elif feeds.setdefault(name or own, array) is not array:
                 raise InvalidArgument(f"the input {name or own!r} is given twice")

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
+import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
@@ -42,6 +43,8 @@ def excerpt(
     wanted.update(name for number in set(range(len(nodes))).difference(kept) for name in needs[number])
     leaving = [name for name in made if name in wanted]
     arrays = load(_with_outputs(model, [*arriving, *leaving]), backend="reference").run(feeds)
+    if not all(isinstance(array, np.ndarray) for array in arrays.values()):  # a sequence would be cut through
+        return model, dict(feeds)
     inputs = {name: arrays[name] for name in arriving if name in feeds or makers.get(name) in varying}
 
     def declared(name: str, shape: Sequence[int | None]) -> onnx.ValueInfoProto:

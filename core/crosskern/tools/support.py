@@ -7,8 +7,9 @@ import onnx
 from ..definitions.operator import OPERATORS, at_opset
 from ..definitions.parameters import Takes
 from ..frontends.onnx_functions import has_body
-from ..frontends.onnx_reader import CONTROL_FLOW, NEWEST_OPSET, OLDEST_OPSET
-from ..ir.dtypes import ALL, SIGNED, UNSIGNED, DType
+from ..frontends.onnx_nodes import NEWEST_OPSET, OLDEST_OPSET
+from ..frontends.onnx_reader import CONTROL_FLOW
+from ..ir.dtypes import ALL, OBJECT, SIGNED, UNSIGNED, DType
 from ..runtime import selection
 
 _BACKENDS = {"cpu": "cpu", "webgpu, opencl": "webgpu"}  # each column, and a backend that stands for it
@@ -18,8 +19,7 @@ _HEADER = """# Operators
 
 The operators of ONNX's default domain. The types are those of the first tensor operand: `f32` is float32,
 `u8` is uint8, `ints` are the signed integers of 8 to 64 bits and `uints` the unsigned ones. `reference` has
-the types of `cpu`. An operator with no function is control flow, is deprecated, or is expanded from the body
-that the standard gives it.
+the types of `cpu`. An operator with no function runs only as a node of a model.
 """
 
 
@@ -27,16 +27,19 @@ def _schema(name: str, opset: int) -> onnx.defs.OpSchema | None:
     """If a node of that name can be run."""
     if not onnx.defs.has(name, opset, "") or (schema := onnx.defs.get_schema(name, opset, "")).deprecated:
         return None
-    is_expanded = has_body(schema) and not name.startswith("Sequence")
-    return schema if at_opset(name, opset) or name in ("Constant", *CONTROL_FLOW) or is_expanded else None
+    return (
+        schema if at_opset(name, opset) or name in ("Constant", *CONTROL_FLOW) or has_body(schema) else None
+    )
 
 
 def _types(schema: onnx.defs.OpSchema, opset: int) -> Iterable[DType]:
     operator = at_opset(schema.name, opset)
     for parameter in operator.parameters.values() if operator else ():
         if isinstance(parameter.kind, Takes):
-            return parameter.kind.dtypes
-    formal = schema.inputs[0] if has_body(schema) and not operator else schema.outputs[0]
+            return ALL if OBJECT in parameter.kind.dtypes else parameter.kind.dtypes
+    if schema.name.startswith("Sequence"):
+        return ALL
+    formal = schema.inputs[0] if has_body(schema) else schema.outputs[0]
     names = {"float32": "float", "float64": "double"}
     return [dtype for dtype in ALL if f"tensor({names.get(dtype.name, dtype.name)})" in formal.types]
 

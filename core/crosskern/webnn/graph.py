@@ -9,11 +9,13 @@ import numpy as np
 
 from ..api.admission import admitted
 from ..api.model import Model
+from ..api.source import Source
 from ..definitions.builder import holding
 from ..ir.backend import Backend
 from ..ir.errors import InvalidArgument
 from ..ir.spec import Spec
 from ..ir.views import View
+from ..runtime.stages import Dimensions
 from ..runtime.values import Value
 from .operand import Call, MLOperand
 
@@ -25,7 +27,7 @@ def _operands(call: Call) -> list[MLOperand]:
     return [operand for _, _, operand in call.operator.operands(call.arguments)]
 
 
-class Recorded:
+class Recorded(Source):
     """Those of a builder's calls and inputs that the outputs need."""
 
     def __init__(
@@ -44,17 +46,14 @@ class Recorded:
         self.inputs: dict[str, Spec | None] = {name: operand._spec for name, operand in self._inputs.items()}
         self.outputs: dict[str, Spec | None] = {name: operand._spec for name, operand in outputs.items()}
 
-    def choose(self, candidates: Sequence[Backend]) -> Sequence[Backend]:
-        return candidates
-
     def admit(self, values: Sequence[Value]) -> Sequence[Value]:
         return admitted(self.inputs, {name: o._spec.dtype for name, o in self._inputs.items()}, values)
 
-    def generalise(self, values: Sequence[Value]) -> list[Spec]:
+    def generalise(self, values: Sequence[Value]) -> list[Dimensions]:
         """A batch of images is left free, which lets a backend run it in parts that fit its cache."""
         batches = {value.shape[0] if len(value.shape) == 4 else 0 for value in values}
         is_batch = len(batches) == 1 and max(batches) > 1
-        return [Spec(("batch", *v.shape[1:]) if is_batch else v.shape, v.dtype) for v in values]
+        return [("batch", *v.shape[1:]) if is_batch else v.shape for v in values]
 
     def trace(self, backend: Backend, views: Sequence[View]) -> dict[str, View]:
         constants = {o: View.constant(o._source) for o in self._last_use if isinstance(o._source, np.ndarray)}

@@ -43,6 +43,7 @@ def check(
             if len(inputs) != len(model.inputs):
                 raise InvalidArgument(f"got {len(inputs)} inputs; expected {list(model.inputs)}")
             inputs = dict(zip(model.inputs, inputs, strict=True))
+        model = model._for(inputs)  # type: ignore[arg-type]
         values = model._admitted(inputs, None)  # type: ignore[arg-type]
     reference = selection.named("reference")
     with progress("running the reference"):

@@ -1,0 +1,54 @@
+"""Sequences and optionals as users give and get them: a list, and None for one that is absent."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from ..definitions.sequences import absent, as_objects
+from ..ir.backend import Backend
+from ..ir.dtypes import OBJECT, Array
+from ..ir.errors import InvalidArgument
+from ..runtime.values import Resident, Value, on_host
+from .source import Source
+from .tensor import Tensor, runnable, wrap
+
+
+def fed(source: Source, name: str, feed: Any, backend: Backend | None) -> Value:
+    if feed is None and name in source.optionals:
+        return absent()
+    if name not in source.sequences:
+        return runnable(name, feed, backend)
+    if not isinstance(feed, list | tuple):
+        raise InvalidArgument(f"the input {name!r} is a {type(feed).__name__}; expected a list of arrays")
+    return as_objects([runnable(f"{name}[{number}]", item, backend) for number, item in enumerate(feed)])
+
+
+def tensors_in(value: Value) -> Iterable[Value]:
+    if isinstance(value, Resident) or value.dtype != OBJECT:
+        return [value]
+    return value if value.ndim else []
+
+
+def returned(value: Value, home: Backend | None) -> Any:
+    """With a `home`, a list holds tensors. Its arrays may be the user's own, and are copied."""
+    if value.dtype is not OBJECT:
+        return wrap(value)
+    if not value.shape:
+        return None
+    if home:
+        return [Tensor(v if isinstance(v, Resident) else Resident.of(v, home)) for v in tensors_in(value)]
+    return [v.download() if isinstance(v, Resident) else v.copy() for v in tensors_in(value)]
+
+
+def downloaded(value: Value) -> Array:
+    is_sequence = value.dtype is OBJECT and value.shape
+    return as_objects(list(map(on_host, tensors_in(value)))) if is_sequence else on_host(value)
+
+
+def as_one_array(value: Value) -> Array:
+    """To compare it by: a sequence's elements end to end."""
+    if value.dtype is not OBJECT:
+        return on_host(value)
+    flats = [on_host(tensor).reshape(-1) for tensor in tensors_in(value)]
+    return np.concatenate(flats) if flats else np.empty(0)

@@ -1,0 +1,258 @@
+"""Cuts a graph into stages while it is being built, and runs each so that the building can go on."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ..definitions import sequences
+from ..definitions.builder import Builder, copied
+from ..definitions.control import Detour, Loop
+from ..ir.dtypes import FLOAT64, OBJECT, Array, DType
+from ..ir.errors import Error, blamed_on
+from ..ir.expressions import operand
+from ..ir.graph import Graph, Node
+from ..ir.primitives import Map
+from ..ir.sizes import Size, Symbolic, key
+from ..ir.views import Buffer, View
+from .stages import Dimensions, Opaque, Progress, Segment, Stage, draw_entropy, read_back, words_of
+from .support import Target
+from .values import Value
+
+Guess: TypeAlias = Sequence[Size | None]  # at a shape, with None where there is none
+
+
+class StageFailed(Exception):
+    """Carries a stage's error past the node that is being built, which is not to blame for it."""
+
+
+@contextmanager
+def _running_stages() -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        raise StageFailed(error) from None
+
+
+class Cutter:
+    """The builder's `Runner`."""
+
+    def __init__(self, target: Target, progress: Progress, hopeful: bool) -> None:
+        self.builder = Builder(self, hopeful=hopeful)
+        self.stages: list[Stage] = []
+        self._target, self._progress = target, progress
+        self._ready: dict[Buffer, View] = {}  # the inputs, and what the stages so far leave
+        self._ends: set[Buffer] = set()  # the tensors that the user gives and gets
+        self._writers: dict[Buffer, int] = {}  # each one's place among the builder's nodes
+        self._draws = itertools.count()
+
+    def _dimension(self, size: int, name: object = None) -> Symbolic:
+        dimension = self.builder.scope.dimension(name or object(), size)
+        self._progress.sizes[dimension.key] = size
+        return dimension
+
+    def _admit(self, shape: Sequence[Size], value: Value) -> View:
+        view = View.new(shape, value.dtype)
+        self._ready[view.buffer], self._progress.values[view.buffer] = view, value
+        return view
+
+    def input(self, shape: Dimensions, value: Value) -> View:
+        sizes = zip(shape, value.shape, strict=True)
+        view = self._admit([self._dimension(n, d) if isinstance(d, str) else n for d, n in sizes], value)
+        self._ends.add(view.buffer)
+        return view
+
+    def _writer(self, buffer: Buffer) -> Node | None:
+        nodes = self.builder.nodes
+        for place in range(len(self._writers), len(nodes)):
+            self._writers[nodes[place].output.buffer] = place
+        return nodes[self._writers[buffer]] if buffer in self._writers else None
+
+    def _pending(self, views: Iterable[View], only: DType | None = None) -> list[Node]:
+        """The nodes that must still run for these, in order. With `only`, as far back as that type goes."""
+        found: set[Node] = set()
+        wanted = list(views)
+        while wanted:
+            buffer = wanted.pop().buffer
+            is_needed = (
+                buffer.data is None and buffer not in self._ready and (not only or buffer.dtype == only)
+            )
+            if is_needed and (node := self._writer(buffer)) and node not in found:
+                found.add(node)
+                wanted += node.operands
+        return sorted(found, key=lambda node: self._writers[node.output.buffer])
+
+    def _segment(
+        self, nodes: Sequence[Node], outputs: dict[Any, View], inputs: Sequence[View] = ()
+    ) -> Segment:
+        passed = (view for view in outputs.values() if view.dtype == OBJECT)
+        read = dict.fromkeys(view.buffer for view in (*(v for node in nodes for v in node.operands), *passed))
+        inputs = inputs or [self._ready[buffer] for buffer in read if buffer in self._ready]
+        graph = Graph(tuple(inputs), tuple(outputs.values()), tuple(nodes))
+        return Segment(
+            graph, outputs, self._target, self.builder.scope, () if self._target.is_nested else self._ends
+        )
+
+    def _cut(self, wanted: Sequence[View]) -> None:
+        """Compute these now, and keep whatever else of that work may be used again."""
+        nodes = self._pending(wanted)
+        used = self._used_later(nodes) if nodes else set()
+        # The definition at work holds tensors too, which nobody lists. Those that were dear are kept.
+        own = (self.builder.origin,)
+        used.update(n.output.buffer for n in nodes if n.origins == own and not isinstance(n.primitive, Map))
+        if self._target.lacks_float64:  # storing one might round it, so its sources are kept instead
+            used.update(
+                v.buffer for node in self._pending(map(View.whole, used), FLOAT64) for v in node.operands
+            )
+            used = {buffer for buffer in used if buffer.dtype != FLOAT64}
+        used.update(view.buffer for view in wanted)
+        kept = {n.output.buffer: View.whole(n.output.buffer) for n in nodes if n.output.buffer in used}
+        self.stages.append(self._segment(nodes, kept))
+        self.stages[-1](self._progress)
+        self._ready |= kept
+
+    def _used_later(self, nodes: Sequence[Node]) -> set[Buffer]:
+        views = (view for tensors in self.builder.holders for view in tensors())
+        held = [tensor for view in views for tensor in sequences.tensors_of(view)]
+        later = set(self._pending(held)).difference(nodes)
+        return {view.buffer for view in (*held, *(v for node in later for v in node.operands))}
+
+    @_running_stages()
+    def read(self, buffers: Sequence[Buffer]) -> list[Array]:
+        if any(buffer not in self._ready for buffer in buffers):
+            self._cut(list(map(View.whole, buffers)))
+        found = []
+        for buffer in buffers:
+            dimensions = list(map(self._dimension, words_of(self._progress.values[buffer])))
+            self.stages.append(partial(read_back, buffer, [dimension.key for dimension in dimensions]))
+            found.append(np.fromiter(dimensions, object))
+        return found
+
+    def entropy(self) -> View:
+        number = next(self._draws)
+        view = self._admit([2], self._progress.entropy(number))
+        self.stages.append(partial(draw_entropy, view.buffer, number))
+        return view
+
+    def _copy(self, source: View) -> View:
+        """Unlike `copied`, it leaves even a constant to the backend."""
+        writer, view = self._writer(source.buffer), View.new(source.shape, source.dtype)
+        origins = writer.origins if writer else (self.builder.origin,)
+        self.builder.nodes.append(Node(Map(operand(0, view.dtype)), (source,), view, origins))
+        return view
+
+    def _passable(self, view: View) -> View:
+        """As a stage can take it: a constant, or a dense view."""
+        view = sequences.on_host(view)
+        if view.dtype == FLOAT64 and self._target.lacks_float64:
+            return self._copy(view)  # which stores it as the backend does
+        is_passable = view.data is not None or (view.is_dense and view.buffer.data is None)
+        return view if is_passable else copied(view)
+
+    def _shareable(self, view: View) -> View:
+        return self._passable(view) if view.data is None else view
+
+    def _opaque(
+        self,
+        views: Sequence[View],
+        run: Callable[[Progress], list[Value]],
+        guess: Callable[[], Iterable[Guess]],
+    ) -> list[View]:
+        """The results of a stage that needs these views. `guess` is asked after the stage has run."""
+        origin = self.builder.origin
+        self._cut(views)
+        with blamed_on(origin):
+            values = run(self._progress)
+        shapes = [list(map(self._dimension, value.shape)) for value in values]
+        # Guards turn the new dimensions into what is known of them, which makes better kernels.
+        guesses = itertools.chain(guess(), itertools.repeat(()))
+        results = list(map(self._admit, map(_settled, shapes, guesses), values))
+        self.stages.append(Opaque(run, origin, results, [[size.key for size in shape] for shape in shapes]))
+        self.builder.origin = origin
+        return results
+
+    @_running_stages()
+    def loop(self, loop: Loop) -> list[View]:
+        from .loops import Looper  # whose body is a plan
+
+        loop = replace(
+            loop,
+            states=list(map(self._passable, loop.states)),
+            shared=list(map(self._shareable, loop.shared)),
+        )
+        looper = Looper(loop, self._target)
+        return self._opaque([*loop.states, *loop.shared], looper.run, looper.likely_shapes)
+
+    @_running_stages()
+    def detour(self, detour: Detour) -> list[View]:
+        from .subplans import Subplan
+
+        function, shared = detour.function, list(map(self._shareable, detour.shared))
+        subplan = Subplan(lambda _, views: function(views), (), shared, self._target)
+
+        def guess() -> Iterator[Guess]:
+            """Without the sizes that have been otherwise in an earlier plan."""
+            for number, shape in enumerate(subplan.likely_shapes()):
+                keys = [None if size is None else key(size) for size in shape]
+                first = [detour.seen.setdefault((number, axis), k) for axis, k in enumerate(keys)]
+                detour.seen.update({(number, a): None for a, k in enumerate(keys) if k != first[a]})
+                yield [size if k == f else None for size, k, f in zip(shape, keys, first, strict=True)]
+
+        return self._opaque(
+            shared, lambda progress: subplan(list(map(progress.value_of, subplan.variables))), guess
+        )
+
+    @_running_stages()
+    def on_host(
+        self,
+        function: Callable[..., Any],
+        views: Sequence[View],
+        sizes: Sequence[Size] = (),
+        guess: Callable[..., Guess] = lambda *arguments: (),
+    ) -> View:
+        views = list(map(self._passable, views))
+
+        def arguments(progress: Progress) -> list[Any]:
+            return [*map(progress.value_of, views), *map(progress.size_of, sizes)]
+
+        def guesses() -> list[Guess]:
+            return [guess(*arguments(self._progress))] if self.builder.hopeful else []
+
+        [result] = self._opaque(views, lambda progress: [function(*arguments(progress))], guesses)
+        return result
+
+    def joined(self, sequence: View, axis: int, new_axis: bool) -> View:
+        from .subplans import Joiner
+
+        def guess(items: Array) -> Guess:
+            shape: list[int | None] = list(items[0].shape)
+            place = axis % (len(shape) + new_axis)
+            return [*shape[:place], None, *shape[place + (not new_axis) :]]
+
+        return self.on_host(
+            partial(Joiner(self._target), axis=axis, new_axis=new_axis), [sequence], (), guess
+        )
+
+    def finish(self, results: dict[str, View], inputs: Sequence[View]) -> Segment:
+        outputs = {name: sequences.on_host(view) for name, view in results.items()}
+        taken = set(self._ready)
+        for name, view in outputs.items():
+            if view.dtype != OBJECT and (
+                view.buffer in taken or view.buffer.data is not None or not view.is_dense
+            ):
+                view = outputs[name] = self._copy(view)
+            taken.add(view.buffer)
+            self._ends.add(view.buffer)
+        return self._segment(self._pending(outputs.values()), outputs, () if self.stages else inputs)
+
+
+def _settled(shape: Sequence[Size], likely: Guess) -> Sequence[Size]:
+    if len(likely) != len(shape):
+        return shape
+    return [
+        size if guess is None or size != guess else guess for size, guess in zip(shape, likely, strict=True)
+    ]

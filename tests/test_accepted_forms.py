@@ -70,14 +70,16 @@ FORMS = {
     ),
     "wide slope": (16, BINARY + "{ y = PRelu(x, w) }", values(1, 3), values(2, 4, 3)),
     **{
-        f"stash_type={code}": (17, BINARY + f"{{ y = LayerNormalization<stash_type={code}>(x, w) }}", IMAGE, values(4))
+        f"stash_type={code}": (17, BINARY + f"{{ y = LayerNormalization<stash_type={code}>(x, w) }}",
+                               IMAGE, values(4))
         for code in (10, 11)
     },
     "one element for a scalar": (13, "(float x) => (float[] y) { y = Neg(x) }", values(1, 1)),
     "loop with neither bound": (
         18,
         UNARY + """{ y = Loop("", "", x) <body = b (int64 i, bool c, float[2] t) => (bool go, float[2] u)
-            <float half = {0.5}> { u = Mul(t, half) m = ReduceMax<keepdims=0>(u) go = Greater(m, half) }> }""",
+            <float half = {0.5}>
+            { u = Mul(t, half) m = ReduceMax<keepdims=0>(u) go = Greater(m, half) }> }""",
         floats([8, 4]),
     ),
 }  # fmt: skip
@@ -101,12 +103,13 @@ def test_one_name_for_sizes_that_are_equal_in_some_runs(backend):
     shapes = [(3, 3, 3), (2, 4, 4), (5, 5, 5), (3, 2, 1), (4, 4, 4)]
     runs = [{"x": values(rows, columns), "w": values(size)} for rows, columns, size in shapes]
     model = assert_as_in_onnx_runtime(proto, backend, *runs)
-    with pytest.raises(ck.InvalidArgument, match="Mul node #0: .* do not broadcast"):
+    with pytest.raises(ck.InvalidArgument, match=r"Mul node #0: .* do not broadcast"):
         model(values(2, 2), values(3))
 
 
 DEFAULTS = parsed("""(float[n] x, float[1] gain, int64[1] end) => (float[m] y)
-    <float[1] gain = {2}, int64[1] end = {2}, int64[1] start = {0}> { t = Mul(x, gain) y = Slice(t, start, end) }""")
+    <float[1] gain = {2}, int64[1] end = {2}, int64[1] start = {0}>
+    { t = Mul(x, gain) y = Slice(t, start, end) }""")
 
 
 def test_defaults_may_be_fed(backend):
@@ -166,7 +169,8 @@ def test_external_data_without_a_length_and_in_a_sparse_constant(tmp_path):
 def test_the_highest_import_binds_in_a_function_too():
     proto = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["" : 13, "mine" : 1]>
         g (float[2, 2, 3] x) => (y) { y = mine.F(x) }
-        <domain: "mine", opset_import: ["" : 11, "ai.onnx" : 13, "" : 12]> F (a) => (b) { b = Softmax<axis=1>(a) }""")
+        <domain: "mine", opset_import: ["" : 11, "ai.onnx" : 13, "" : 12]>
+        F (a) => (b) { b = Softmax<axis=1>(a) }""")
     x = values(2, 2, 3)
     assert_close(ck.load(proto, backend="reference")(x), np.exp(x) / np.exp(x).sum(1, keepdims=True))
 
@@ -236,7 +240,9 @@ def test_an_exported_atan2_has_its_value_at_the_origin(spelling, backend):
     ],
 )
 def test_other_arctangents_of_0_over_0_are_left_as_they_are(rest):
-    assert_as_in_onnx_runtime(parsed(ATAN2 % rest), "reference", {"y": floats([0, 0]), "x": floats([0, -0.0])})
+    assert_as_in_onnx_runtime(
+        parsed(ATAN2 % rest), "reference", {"y": floats([0, 0]), "x": floats([0, -0.0])}
+    )
 
 
 def test_a_refusal_has_a_line_for_each_operator():

@@ -22,4 +22,6 @@ def test_field_graph(graph, backend):
     for run in graph["runs"]:
         results = model.run({name: array(tensor) for name, tensor in run["inputs"].items()})
         for name, tensor in run["outputs"].items():
-            np.testing.assert_allclose(results[name], array(tensor), graph["rtol"], graph["atol"], strict=True)
+            np.testing.assert_allclose(
+                results[name], array(tensor), graph["rtol"], graph["atol"], strict=True
+            )

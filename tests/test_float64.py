@@ -12,8 +12,11 @@ from tests.models import parsed
 
 TENTH = np.float32(0.1)
 X = floats([0, -0.0, TENTH, np.nextafter(TENTH, 0), -TENTH, 2.5, -3.5, 3e38, 1e-30, np.inf, -np.inf, np.nan])
-K = np.array([0, -1, 2**24 + 1, 2**53 + 1, 2**53 + 3, -(2**53) - 1, 2**62 + 513, INT64_MAX, INT64_MIN, 7, 8, 2**31])
-HEAD = """(float[n] x, int64[n] k) => (y) <double tenth = {0.1}, double huge = {1e300}, double tiny = {1e-300},
+K = np.array(
+    [0, -1, 2**24 + 1, 2**53 + 1, 2**53 + 3, -(2**53) - 1, 2**62 + 513, INT64_MAX, INT64_MIN, 7, 8, 2**31]
+)
+HEAD = """(float[n] x, int64[n] k) => (y) <double tenth = {0.1}, double huge = {1e300},
+    double tiny = {1e-300},
     double half = {7.5}, double odd = {16777217}, double[12] row = {0,0,0.1,0.1,-0.1,2.5,1,1e300,0,1,1,1},
     int64[3] at = {4, 2, 3}, int64[1] two = {2}, int64[1] zero = {0}>"""
 WIDEN = "d = Cast<to=11>(x) w = Cast<to=11>(k) "
@@ -49,8 +52,10 @@ ROUNDED = {
     "s = MatMul(w, d) y = Cast<to=1>(s)": "MatMul",
     "a = Squeeze(zero) s = CumSum(w, a) y = Cast<to=7>(s)": "CumSum",
     "s = Softmax(d) y = Cast<to=1>(s)": "Softmax",
-    "i = Unsqueeze(d, zero) j = Unsqueeze(i, zero) p = AveragePool<kernel_shape=[2]>(j) y = Cast<to=1>(p)": "AveragePool",
-    """c = Size(x) l, o = Loop(c, "", tenth) <body = b (int64 i, bool c, double s) => (bool c, double t, double u)
+    """i = Unsqueeze(d, zero) j = Unsqueeze(i, zero)
+    p = AveragePool<kernel_shape=[2]>(j) y = Cast<to=1>(p)""": "AveragePool",
+    """c = Size(x) l, o = Loop(c, "", tenth)
+    <body = b (int64 i, bool c, double s) => (bool c, double t, double u)
         { e = Gather(d, i) t = Add(s, e) u = Neg(t) }> m = Mul(o, l) y = Cast<to=1>(m)""": "Add",
 }  # fmt: skip
 

@@ -10,31 +10,38 @@ from tests.models import parsed
 from tests.peer import assert_as_in_onnx_runtime
 from tests.plans import recorded_plans
 
-CONSTANTS = """<int64 zero = {0}, int64 one = {1}, int64 two = {2}, int64 last = {-1}, int64[3] sizes = {1, 0, 2},
-    bool yes = {1}>"""
+CONSTANTS = """<int64 zero = {0}, int64 one = {1}, int64 two = {2}, int64 last = {-1},
+    int64[3] sizes = {1, 0, 2}, bool yes = {1}>"""
 APPENDING = """empty = SequenceEmpty() count = SequenceLength(s)
-    r = Loop(count, yes, empty) <body = b (int64 i, bool c, seq(float[]) l) => (bool go, seq(float[]) m)
-        { go = Identity(c) item = SequenceAt(s, i) f = Cast<to=1>(i) t = Add(item, f) m = SequenceInsert(l, t) }>"""
+    r = Loop(count, yes, empty) <body = b (int64 i, bool c, seq(float[]) l) => (bool go, seq(float[]) m) {
+        go = Identity(c) item = SequenceAt(s, i) f = Cast<to=1>(i) t = Add(item, f)
+        m = SequenceInsert(l, t) }>"""
+IS_NEGATIVE = "t = ReduceSum<keepdims=0>(x) z = Cast<to=1>(zero) c = Less(t, z)"
 PATTERNS = {
-    "unbind": "s = SplitToSequence<axis=1, keepdims=0>(x, one) a = SequenceAt(s, zero) b = SequenceAt(s, last) "
-    "y = Mul(a, b)",
-    "chunk": "s = SplitToSequence(x, two) a = SequenceAt(s, zero) b = SequenceAt(s, last) y = Concat<axis=0>(b, a)",
-    "sizes": "s = SplitToSequence<axis=-1>(x, sizes) e = SequenceErase(s, zero) n = SequenceInsert(e, x, last) "
-    "y = ConcatFromSequence<axis=1>(n)",
+    "unbind": """s = SplitToSequence<axis=1, keepdims=0>(x, one)
+        a = SequenceAt(s, zero) b = SequenceAt(s, last) y = Mul(a, b)""",
+    "chunk": """s = SplitToSequence(x, two)
+        a = SequenceAt(s, zero) b = SequenceAt(s, last) y = Concat<axis=0>(b, a)""",
+    "sizes": """s = SplitToSequence<axis=-1>(x, sizes)
+        e = SequenceErase(s, zero) n = SequenceInsert(e, x, last) y = ConcatFromSequence<axis=1>(n)""",
     "stack": "n = Neg(x) s = SequenceConstruct(x, n, x) y = ConcatFromSequence<axis=-1, new_axis=1>(s)",
     "restack": "s = SplitToSequence<keepdims=0>(x) y = ConcatFromSequence<axis=1, new_axis=1>(s)",
-    "erase from a free number": "s = SplitToSequence(x, two) n = SequenceInsert(s, x) e = SequenceErase(n, zero) "
-    "y = ConcatFromSequence<axis=0>(e)",
-    "append and stack": f"s = SplitToSequence<keepdims=0>(x) {APPENDING} y = ConcatFromSequence<axis=1, new_axis=1>(r)",
+    "erase from a free number": """s = SplitToSequence(x, two)
+        n = SequenceInsert(s, x) e = SequenceErase(n, zero) y = ConcatFromSequence<axis=0>(e)""",
+    "append and stack": f"""s = SplitToSequence<keepdims=0>(x) {APPENDING}
+        y = ConcatFromSequence<axis=1, new_axis=1>(r)""",
     "append and join": f"s = SplitToSequence(x, two) {APPENDING} y = ConcatFromSequence<axis=0>(r)",
     "append a fixed number": f"s = SplitToSequence<axis=1>(x) {APPENDING} y = ConcatFromSequence<axis=1>(r)",
-    "map": "s = SplitToSequence(x, two) m = SequenceMap(s, x, s) <body = b (float[] p, float[] q, float[] r) => "
-    "(float[] o) { top = ReduceMax(q) u = Mul(p, r) o = Sub(u, top) }> y = ConcatFromSequence<axis=0>(m)",
-    "position from data": "n = Neg(x) s = SequenceConstruct(x, n, x) flat = ReduceSum<keepdims=0>(x) z = Cast<to=1>(zero) "
-    "c = Less(flat, z) at = Cast<to=7>(c) y = SequenceAt(s, at)",
-    "branch": "t = ReduceSum<keepdims=0>(x) z = Cast<to=1>(zero) c = Less(t, z) s = SequenceConstruct(x) "
-    "r = If(c) <then_branch = a () => (seq(float[]) o) { o = SequenceInsert(s, x) }, "
-    "else_branch = b () => (seq(float[]) o) { o = Identity(s) }> y = ConcatFromSequence<axis=0>(r)",
+    "map": """s = SplitToSequence(x, two)
+        m = SequenceMap(s, x, s) <body = b (float[] p, float[] q, float[] r) => (float[] o) {
+            top = ReduceMax(q) u = Mul(p, r) o = Sub(u, top) }>
+        y = ConcatFromSequence<axis=0>(m)""",
+    "position from data": f"""n = Neg(x) s = SequenceConstruct(x, n, x) {IS_NEGATIVE}
+        at = Cast<to=7>(c) y = SequenceAt(s, at)""",
+    "branch": IS_NEGATIVE + """ s = SequenceConstruct(x)
+        r = If(c) <then_branch = a () => (seq(float[]) o) { o = SequenceInsert(s, x) },
+                   else_branch = b () => (seq(float[]) o) { o = Identity(s) }>
+        y = ConcatFromSequence<axis=0>(r)""",
 }  # fmt: skip
 
 
@@ -83,7 +90,9 @@ def test_lists_in_and_out(backend):
 
 
 def test_a_list_with_a_tensor_gives_tensors(backend):
-    longer, _, count = ck.load(LISTS, backend=backend)([ck.tensor(values(2), backend=backend), values(1)], values(3))
+    longer, _, count = ck.load(LISTS, backend=backend)(
+        [ck.tensor(values(2), backend=backend), values(1)], values(3)
+    )
     assert all(isinstance(item, ck.Tensor) for item in (*longer, count))
     assert_equal(tuple(longer), (values(2), values(1), -values(3)))
 

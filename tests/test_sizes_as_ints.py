@@ -1,4 +1,4 @@
-"""A free size in a traced function gives the int's answer to everything, at every shape that a plan serves."""
+"""A free size gives the int's answer to everything, at every shape that a plan serves."""
 
 import copy
 import math
@@ -77,6 +77,12 @@ def test_conversions_and_formats(function, present, shift):
     assert_gives_the_ints_answer(function, present, shift)
 
 
+def reflected(function, other, n):
+    """NumPy's scalars take `**` to `np.power` for all but a real int, and the two differ in the last bit."""
+    is_numpys = function is operator.pow and isinstance(other, np.generic) and type(n) is int
+    return np.power(other, n) if is_numpys else function(other, n)
+
+
 @pytest.mark.parametrize("function", BINARY)
 @examples(8)
 @given(st.integers(0, 6), st.integers(-3, 1))
@@ -84,7 +90,7 @@ def test_operators_with_every_kind_of_operand(function, present, shift):
     for other in OTHERS:
         assert_gives_the_ints_answer(lambda n, other=other: function(n, other), present, shift)
         if not (function is round and isinstance(other, Decimal)):  # which takes nothing but a real int
-            assert_gives_the_ints_answer(lambda n, other=other: function(other, n), present, shift)
+            assert_gives_the_ints_answer(partial(reflected, function, other), present, shift)
     assert_gives_the_ints_answer(lambda n: function(n, n * 2 - 3), present, shift)
 
 

@@ -1,5 +1,6 @@
 """The node tests of the onnx package, and which of them count."""
 
+import re
 import warnings
 
 import numpy as np
@@ -18,14 +19,28 @@ COUNTS_THE_OVERHANG = "test_averagepool_3d_dilations_large_count_include_pad_is_
 _TYPE_CODES = {onnx.helper.np_dtype_to_tensor_dtype(np.dtype(name)) for name in TYPES}
 
 
+def _element_type(declared):
+    """Of a tensor, or of those in a sequence or an optional; else 0."""
+    if (form := declared.WhichOneof("value")) in ("sequence_type", "optional_type"):
+        return _element_type(getattr(declared, form).elem_type)
+    return declared.tensor_type.elem_type
+
+
+def has_containers(test):
+    """Whether a sequence or an optional is made or read."""
+    graph = test.model.graph
+    is_made = any(re.search("^Sequence|^Optional|(To|From)Sequence", n.op_type) for n in nested(graph.node))
+    return is_made or not all(info.type.HasField("tensor_type") for info in graph.input)
+
+
 def kind(test):
     """Judged from its model alone: "counts", "float64", "random", "differs" or "beyond"."""
     graph = test.model.graph
     nodes = list(nested(graph.node))
     operators = {node.op_type for node in nodes}
-    types = {info.type.tensor_type.elem_type for info in (*graph.input, *graph.output)}  # 0 if no tensor
-    is_no_tensor = any(name.startswith(("Sequence", "Optional", "ImageDecoder")) for name in operators)
-    if types - _TYPE_CODES or is_no_tensor or any(node.domain for node in nodes) or "training" in test.name:
+    types = {_element_type(info.type) for info in (*graph.input, *graph.output)}
+    is_foreign = "ImageDecoder" in operators or any(node.domain for node in nodes)
+    if types - _TYPE_CODES or is_foreign or "training" in test.name:
         return "beyond"
     if any(name.startswith(("Random", "Bernoulli", "Multinomial")) for name in operators):
         return "random"
@@ -49,8 +64,13 @@ def run(model, inputs, backend):
 
 
 def assert_meets(test, actual, expected):
-    for found, wanted in zip(actual, map(np.asarray, expected), strict=True):
-        if wanted.dtype.kind == "f":
+    for found, wanted in zip(actual, expected, strict=True):
+        if isinstance(wanted, list):
+            assert isinstance(found, list)
+            assert_meets(test, found, wanted)
+        elif wanted is None:
+            assert found is None
+        elif np.asarray(wanted).dtype.kind == "f":
             np.testing.assert_allclose(found, wanted, test.rtol, test.atol, strict=True)
         else:
             np.testing.assert_array_equal(found, wanted, strict=True)

@@ -10,7 +10,15 @@ from onnx.reference import ReferenceEvaluator
 
 import crosskern as ck
 from tests.conformance.lists import listed
-from tests.conformance.onnx_nodes import COUNTS_THE_OVERHANG, TESTS, assert_meets, data, kind, run
+from tests.conformance.onnx_nodes import (
+    COUNTS_THE_OVERHANG,
+    TESTS,
+    assert_meets,
+    data,
+    has_containers,
+    kind,
+    run,
+)
 from tests.variants import GPUS
 
 REFUSED = listed("onnx_refused.txt")
@@ -21,24 +29,19 @@ def of_kind(*kinds):
     return [name for name, test in TESTS.items() if kind(test) in kinds and name not in AT_FAULT]
 
 
-def is_refused(name, backend):
-    return name in REFUSED and backend in (REFUSED[name] or [backend])
-
-
-def test_the_share_that_passes(backend):
-    counting = [name for name, test in TESTS.items() if kind(test) == "counts"]
-    assert len(counting) == 1804  # in onnx 1.24
-    assert set(REFUSED) <= set(counting)
-    assert sum(not (name in AT_FAULT or is_refused(name, backend)) for name in counting) >= 0.95 * len(
-        counting
-    )
+@pytest.mark.parametrize(("is_among", "count"), [(bool, 1838), (has_containers, 34)])  # in onnx 1.24
+def test_the_share_that_passes(is_among, count):
+    counting = [name for name, test in TESTS.items() if kind(test) == "counts" and is_among(test)]
+    assert len(counting) == count
+    assert sum(not (name in AT_FAULT or name in REFUSED) for name in counting) >= 0.95 * count
+    assert all(kind(TESTS[name]) == "counts" for name in REFUSED)
 
 
 @pytest.mark.parametrize("name", of_kind("counts", "float64"))
 def test_node(name, backend):
     test = TESTS[name]
     inputs, expected = data(test)
-    if is_refused(name, backend) or (kind(test) == "float64" and backend in GPUS):
+    if name in REFUSED or (kind(test) == "float64" and backend in GPUS):
         with pytest.raises(ck.Unsupported):
             run(test.model, inputs, backend)
     else:

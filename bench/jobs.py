@@ -13,6 +13,7 @@ from bench import (
     engines,
     machine,
     more_models,
+    planning,
     resident,
     streaming,
     whole_process,
@@ -98,6 +99,7 @@ def cpu_jobs(batches: Sequence[int], thread_counts: Sequence[int]) -> Iterator[J
     yield job("random lengths", f"MiniLM, {RANDOM_INPUTS} inputs", partial(random_lengths, threads))
     yield job("memory", "ResNet-50, batch 8", _on(eight, whole_process.peak_memory))
     yield job("growth", "ResNet-50, batch 80 over 8", lambda: whole_process.growth(eight(), eighty()))
+    yield from _planning_jobs("cpu")
 
 
 def webgpu_jobs(batches: Sequence[int], threads: int, *, with_eager: bool) -> Iterator[Job]:
@@ -120,6 +122,7 @@ def webgpu_jobs(batches: Sequence[int], threads: int, *, with_eager: bool) -> It
             "memory", f"ResNet-50, batch {batch}", _on(model_cases(batch, threads)["ResNet-50"], footprint)
         )
     yield job("new lengths", "MiniLM", partial(first_run_cost, "webgpu", threads))
+    yield from _planning_jobs("webgpu")
     if with_eager:
         for name, case in operator_cases(machine.cores()).items():
             yield job("eager", name, _on(case, engines.on_webgpu), GPU_PACE)
@@ -139,6 +142,11 @@ def _builder_jobs(backend: str, batches: Sequence[int], threads: int, pace: Pace
     for name, layout, batch in itertools.product(builder_models.NETWORKS, eager.LAYOUTS, batches):
         engines = partial(builder_models.beside_onnx, name, layout, batch, backend, threads)
         yield Job(backend, "WebNN", f"{name} {layout}, batch {batch}", engines, pace)
+
+
+def _planning_jobs(backend: str) -> Iterator[Job]:
+    for name, graph in planning.GRAPHS.items():
+        yield Job(backend, "planning", name, partial(planning.growth, graph, backend))
 
 
 def _models(batches: Sequence[int], threads: int) -> Iterator[tuple[str, Callable[[], Case]]]:

@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -14,7 +16,8 @@ from typer.testing import CliRunner
 import crosskern as ck
 from crosskern.tools.cli import app
 from tests.arrays import assert_equal, values
-from tests.models import WEIGHTS, dense_layer, model, node
+from tests.models import WEIGHTS, dense_layer, model, node, parsed
+from tests.variants import GPUS
 
 X = values(2, 3)
 Y = np.maximum(X @ WEIGHTS, 0)
@@ -46,6 +49,32 @@ def test_devices(backend):
     assert backend in output_of("devices")
     listed = {info["name"]: info["device"] for info in json.loads(output_of("devices --json"))}
     assert listed == {info.name: info.device for info in ck.backends()}
+
+
+def test_devices_does_not_say_that_auto_passes_over_opencl_for_its_speed():
+    [row] = re.findall(
+        r"^\W*opencl .*?(?=^\W*reference)", output_of("devices"), re.MULTILINE | re.DOTALL
+    ) or [""]
+    assert "slow" not in row and ("never picks" in " ".join(row.split())) == ("opencl" in GPUS)
+
+
+def test_a_second_backend_is_not_dropped():
+    both = "dense.onnx x.npy --backend cpu --backend reference"
+    for command in "profile", "explain":
+        assert [each["backend"] for each in json.loads(output_of(f"{command} {both} --json"))] == [
+            "cpu",
+            "reference",
+        ]
+    output_of(f"profile {both} --trace trace.json")
+    assert len({event["pid"] for event in json.loads(Path("trace.json").read_text())["traceEvents"]}) == 2
+    refused = crosskern(f"run {both}")
+    assert refused.exit_code == 2 and "--backend is given 2 times" in refused.output
+
+
+def test_run_names_the_tensors_of_a_sequence():
+    onnx.save(parsed("(float[2, 3] x) => (seq(float[]) s) { s = SplitToSequence(x) }"), "list.onnx")
+    output_of("run list.onnx x.npy -o list.npz")
+    assert_equal(tuple(np.load("list.npz")[name] for name in ("s[0]", "s[1]")), (X[:1], X[1:]))
 
 
 def test_run_summarises_the_outputs(backend):

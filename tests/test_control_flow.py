@@ -1,5 +1,6 @@
 """If, Loop and Scan, beyond the node tests."""
 
+import itertools
 import pickle
 
 import numpy as np
@@ -10,7 +11,9 @@ import crosskern as ck
 from crosskern import Spec
 from crosskern.runtime import loops
 from tests.arrays import assert_close, assert_equal, floats, values
-from tests.models import model, node
+from tests.models import model, node, parsed
+from tests.peer import assert_as_in_onnx_runtime, session_of
+from tests.plans import recorded_plans
 
 SCALAR, FLAG, FREE = Spec((), "int64"), Spec((), "bool"), Spec((None,), "float32")
 LOOP_HEAD = {"i": SCALAR, "c": FLAG}
@@ -46,6 +49,21 @@ def test_a_branch_on_what_the_device_computes(backend):
     for x in (np.abs(values(size)) * sign for size in (70, 3, 90) for sign in (1, -1)):
         assert_equal(loaded(x), np.tile(x, 2) if x.sum() > 0 else -2 * x)
     assert len(loaded._executors[0].plans) == 2
+
+
+def test_a_new_mix_of_branches_builds_only_those_that_no_run_has_taken(monkeypatch):
+    step = """m{i} = Gather(signs, at{i}) c{i} = Less(m{i}, zero) t{i} = Sin(x{i})
+        x{j} = If(c{i}) <then_branch = a () => (o) {{ o = Neg(t{i}) }},
+                         else_branch = b () => (o) {{ o = Concat<axis=0>(t{i}, t{i}) }}>"""
+    places = ", ".join(f"int64 at{i} = {{{i}}}" for i in range(5))
+    steps = " ".join(step.format(i=i, j=i + 1) for i in range(5))
+    proto = parsed(f"(float[n] x0, float[5] signs) => (x5) <float zero = {{0}}, {places}> {{ {steps} }}")
+    mixes = [{"x0": values(3), "signs": floats(signs)} for signs in itertools.product([1, -1], repeat=5)]
+    loaded = assert_as_in_onnx_runtime(proto, "reference", mixes[0], mixes[-1], *mixes[1:8])
+    graphs = recorded_plans(monkeypatch)
+    for feeds in mixes:
+        assert_close(loaded.run(feeds)["x5"], session_of(proto).run(None, feeds)[0], scale=10)
+    assert not graphs
 
 
 def test_a_branch_that_is_not_taken_may_be_invalid_for_these_inputs(backend):

@@ -1,4 +1,4 @@
-"""A Piper text-to-speech voice, and inputs for it."""
+"""Text-to-speech models, and inputs for them."""
 
 import os
 from pathlib import Path
@@ -52,15 +52,27 @@ def piper() -> Path:
     if path := os.environ.get(PATH_VARIABLE):
         return Path(path)
     try:
+        return _downloaded("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
+    except Absent as error:
+        raise Absent(f"{error}; {PATH_VARIABLE} may name its file") from error
+
+
+def kokoro() -> Path:
+    return _downloaded("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx")
+
+
+def _downloaded(repository: str, name: str) -> Path:
+    try:
         from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
 
-        file = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
-        if isinstance(cached := try_to_load_from_cache(*file), str):
+        if isinstance(cached := try_to_load_from_cache(repository, name), str):
             return Path(cached)
-        get_hf_file_metadata(hf_hub_url(*file), timeout=10)  # fails at once, where a download would retry
-        return Path(hf_hub_download(*file))
+        get_hf_file_metadata(
+            hf_hub_url(repository, name), timeout=10
+        )  # fails at once; a download would retry
+        return Path(hf_hub_download(repository, name))
     except Exception as error:  # which ones depends on the HTTP client of the installed version
-        raise Absent(f"the voice can't be downloaded ({error}); {PATH_VARIABLE} may name its file") from error
+        raise Absent(f"the voice can't be downloaded ({error})") from error
 
 
 def phoneme_feeds(text: str, scales: tuple[float, float, float] = REPEATABLE) -> Feeds:

@@ -48,7 +48,7 @@ def test_a_branch_on_what_the_device_computes(backend):
     loaded = ck.load(model(nodes, {"x": FREE}, constants={"zero": np.float32(0)}), backend=backend)
     for x in (np.abs(values(size)) * sign for size in (70, 3, 90) for sign in (1, -1)):
         assert_equal(loaded(x), np.tile(x, 2) if x.sum() > 0 else -2 * x)
-    assert len(loaded._executors[0].plans) == 2
+    assert len(loaded._executors[0].plans) == 1
 
 
 def test_a_new_mix_of_branches_builds_only_those_that_no_run_has_taken(monkeypatch):

@@ -178,8 +178,7 @@ def test_a_long_chain_of_approximations_is_not_too_deep():
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda: ops.prelu(values(3, 1), values(4)), r"^prelu: slope has shape \(4,\).*\(3, 1\)"),
-        (lambda: ops.prelu(values(3), values(1, 3)), r"^prelu: slope has shape \(1, 3\)"),
+        (lambda: ops.prelu(values(3, 2), values(4)), r"^prelu: .*\(3, 2\).*\(4,\)"),
         (lambda: ops.celu(values(3), alpha=0), "^celu: alpha is 0"),
         (lambda: ops.gelu(values(3), approximate="fast"), "^gelu: approximate is 'fast'.*'tanh'"),
         (lambda: ops.shrink(edges("int8"), lambd=np.nan), "^shrink: .*lambd is nan"),

@@ -83,3 +83,14 @@ def phoneme_feeds(text: str, scales: tuple[float, float, float] = REPEATABLE) ->
         "input_lengths": np.array([len(ids)], np.int64),
         "scales": np.array(scales, np.float32),
     }
+
+
+def kokoro_feeds(seed: int) -> Feeds:
+    """An utterance of random phonemes, in a random style."""
+    random = np.random.default_rng(seed)
+    ids = [0, *random.integers(1, 170, random.integers(6, 16)), 0]
+    return {
+        "input_ids": np.array([ids], np.int64),
+        "style": random.normal(0, 0.01, (1, 256)).astype(np.float32),
+        "speed": np.ones(1, np.float32),
+    }

@@ -395,7 +395,7 @@ def pow(x: ArrayLike, y: ArrayLike, *, backend: str | None = None) -> _Result:
     """`x ** y`, in the type of `x`. A negative `x` takes a whole `y`."""
 
 def prelu(x: ArrayLike, slope: ArrayLike, *, backend: str | None = None) -> _Result:
-    """`slope * x` below zero, and `x` elsewhere. `slope` broadcasts to the shape of `x`."""
+    """`slope * x` below zero, and `x` elsewhere. The two broadcast."""
 
 def qlinear_conv(x: ArrayLike, x_scale: ArrayLike, x_zero_point: ArrayLike, w: ArrayLike, w_scale: ArrayLike, w_zero_point: ArrayLike, y_scale: ArrayLike, y_zero_point: ArrayLike, b: ArrayLike | None = None, *, strides: int | Sequence[int] = 1, pads: int | Sequence[int] = 0, dilations: int | Sequence[int] = 1, group: int = 1, auto_pad: Literal['NOTSET', 'VALID', 'SAME_UPPER', 'SAME_LOWER'] = 'NOTSET', kernel_shape: int | Sequence[int] | None = None, layout: Literal['NCHW', 'NHWC'] = 'NCHW', weight_layout: Literal['OIHW', 'OHWI', 'IOHW', 'IHWO', 'HWOI', 'HWIO'] = 'OIHW', backend: str | None = None) -> _Result:
     """`conv_integer` plus the bias `b`, quantized. Each filter may have its own scale and zero point."""
@@ -463,7 +463,7 @@ def relu(x: ArrayLike, *, backend: str | None = None) -> _Result:
 def reshape(data: ArrayLike, shape: _Integers, *, allowzero: bool = False, backend: str | None = None) -> _Result:
     """The same elements in `shape`. A size of -1 is inferred, and 0 copies `data`'s unless `allowzero`."""
 
-def resize(x: ArrayLike, roi: ArrayLike | None = None, scales: ArrayLike | None = None, sizes: _Integers | None = None, *, mode: Literal['nearest', 'linear', 'cubic'] = 'nearest', coordinate_transformation_mode: Literal['half_pixel', 'pytorch_half_pixel', 'align_corners', 'asymmetric', 'tf_crop_and_resize', 'half_pixel_symmetric'] = 'half_pixel', nearest_mode: Literal['round_prefer_floor', 'round_prefer_ceil', 'floor', 'ceil'] = 'round_prefer_floor', cubic_coeff_a: float = -0.75, exclude_outside: bool = False, extrapolation_value: float = 0.0, antialias: bool = False, axes: _Integers | None = None, keep_aspect_ratio_policy: Literal['stretch', 'not_larger', 'not_smaller'] = 'stretch', backend: str | None = None) -> _Result:
+def resize(x: ArrayLike, roi: ArrayLike | None = None, scales: ArrayLike | None = None, sizes: _Integers | None = None, *, mode: Literal['nearest', 'linear', 'cubic'] = 'nearest', coordinate_transformation_mode: Literal['half_pixel', 'pytorch_half_pixel', 'align_corners', 'asymmetric', 'tf_crop_and_resize', 'half_pixel_symmetric', 'tf_half_pixel_for_nn'] = 'half_pixel', nearest_mode: Literal['round_prefer_floor', 'round_prefer_ceil', 'floor', 'ceil'] = 'round_prefer_floor', cubic_coeff_a: float = -0.75, exclude_outside: bool = False, extrapolation_value: float = 0.0, antialias: bool = False, axes: _Integers | None = None, keep_aspect_ratio_policy: Literal['stretch', 'not_larger', 'not_smaller'] = 'stretch', backend: str | None = None) -> _Result:
     """`x` with `axes`, by default all, stretched by `scales` or to `sizes`.
 
     `roi` is for "tf_crop_and_resize": where the axes start and then where they end, from 0 to 1.

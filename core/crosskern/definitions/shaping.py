@@ -1,6 +1,7 @@
 """Shapes, types, and tensors made from sizes."""
 
 import math
+from collections.abc import Iterable
 from typing import Annotated
 
 import numpy as np
@@ -9,7 +10,7 @@ from ..ir.dtypes import FLOAT16, FLOAT32, FLOATS, INT64, SIGNED, Array, as_dtype
 from ..ir.errors import InvalidArgument
 from ..ir.expressions import Expr, constant
 from ..ir.primitives import Concat
-from ..ir.sizes import agree, is_fixed, product, same
+from ..ir.sizes import Size, agree, is_fixed, product, same
 from ..ir.views import View
 from .builder import broadcast_shape, elementwise, emit, filled, iota, note, read, reshaped, size_from
 from .operator import operator
@@ -41,16 +42,23 @@ def reshape(data: Anything, shape: Sizes, *, allowzero: bool = False) -> View:
             sizes[axis] = data.shape[axis]
     unknown = [axis for axis, size in enumerate(sizes) if size < 0]
     if unknown:
-        known = product(size for axis, size in enumerate(sizes) if axis != unknown[0])
+        others = [size for axis, size in enumerate(sizes) if axis != unknown[0]]
         if len(unknown) > 1 or sizes[unknown[0]] != -1:
             raise refusal("no negative size but a single -1")
-        if known == 0:
+        if product(others) != 0:
+            sizes[unknown[0]] = data.size // product(others)
+        elif allowzero:  # any size would fit, and ONNX Runtime takes this one
+            sizes[unknown[0]] = _without_zeros(data.shape) // _without_zeros(others)
+        else:
             raise refusal("no -1 beside a size of 0, since any size would fit")
-        sizes[unknown[0]] = data.size // known
     if not agree(product(sizes), data.size):
         raise refusal(f"a shape of {data.size} elements")
     note(shape=sizes)
     return reshaped(data, sizes)
+
+
+def _without_zeros(sizes: Iterable[Size]) -> Size:
+    return product(size for size in sizes if size != 0)
 
 
 @operator("Flatten")

@@ -1,6 +1,5 @@
 """Taking tensors apart and putting them together."""
 
-from collections.abc import Sequence
 from itertools import accumulate
 from typing import Annotated, Any, Literal
 
@@ -195,31 +194,32 @@ def _sources(mode: str, size: Size, before: Size, padded: Size) -> View:
     return elementwise(source, iota(padded))
 
 
-def _misfit(inputs: Sequence[View], axis: int) -> View | None:
-    first = inputs[0]
+def _misfit(inputs: dict[int, View], axis: int) -> int | None:
+    """The position of an input that differs from the first on another axis than `axis`."""
+    first = next(iter(inputs.values()))
     others = [a for a in range(first.rank) if a != axis]
-    unlike = (
-        v
-        for v in inputs
-        if v.rank != first.rank or not all(agree(v.shape[a], first.shape[a]) for a in others)
-    )
-    return next(unlike, None)
+    for position, view in inputs.items():
+        if view.rank != first.rank or not all(agree(view.shape[a], first.shape[a]) for a in others):
+            return position
+    return None
 
 
 @operator("Concat")
 def concat(*inputs: Anything, axis: int) -> View:
     """Join any number of tensors along `axis`."""
-    axis = axis_of(axis, inputs[0].rank)
-    note(axis=axis)
-    if (
-        _misfit(inputs, axis) is not None
-    ):  # as in ONNX Runtime, one that adds nothing may have any other sizes
-        inputs = tuple(v for v in inputs if v.rank != inputs[0].rank or v.shape[axis] != 0) or inputs[:1]
     first = inputs[0]
-    if other := _misfit(inputs, axis):
-        raise InvalidArgument(
-            f"its inputs have the shapes {first.shape} and {other.shape}; expected one on all axes but {axis}"
-        )
+    axis = axis_of(axis, first.rank)
+    note(axis=axis)
+    kept = dict(enumerate(inputs))
+    if _misfit(kept, axis) is not None:
+        # As in ONNX Runtime, an input that adds nothing may have any other sizes.
+        kept = {n: v for n, v in kept.items() if v.rank != first.rank or v.shape[axis] != 0} or {0: first}
+        inputs = tuple(kept.values())
+        first = inputs[0]
+        if (n := _misfit(kept, axis)) is not None:
+            raise InvalidArgument(
+                f"inputs[{n}] has shape {kept[n].shape}; expected {first.shape} on all axes but {axis}"
+            )
     shape = list(first.shape)
     shape[axis] = sum(view.shape[axis] for view in inputs)
     return emit(Concat(axis), inputs, View.new(shape, first.dtype, shared_order(inputs)))

@@ -61,8 +61,12 @@ FORMS = {
     "empty split": (13, UNARY + "<int64[0] s = {}> { y, z = Split(x, s) }", values(4)),
     "empty first operand": (13, BINARY + "{ y = Concat<axis=0>(x, w, x) }", values(0, 5), values(2, 3)),
     "only empty operands": (13, BINARY + "{ y = Concat<axis=1>(x, w) }", values(5, 0), values(3, 0)),
-    "-1 beside a 0": (14, BINARY + "{ y = Reshape<allowzero=1>(x, w) }", values(0, 3, 4),
-                      np.array([0, 2, -1])),
+    "-1 beside a 0": (
+        14,
+        "(float[] x, int64[] w) => (float[] y) { y = Reshape<allowzero=1>(x, w) }",
+        values(0, 3, 4),
+        np.array([0, 2, -1]),
+    ),
     "repeated axes": (11, UNARY + "{ y = ReduceMean<axes=[1, -3, 3], keepdims=0>(x) }", IMAGE),
     "batch norm by position": (
         7,

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..definitions import OPERATORS, slicing
+from ..definitions import OPERATORS
+from ..definitions.methods import METHODS
 from ..definitions.operator import SCALARS, Arguments, Operator
 from ..ir.backend import Backend
 from ..ir.errors import blamed_on
@@ -18,7 +19,7 @@ from ..runtime.executor import Executor
 from ..runtime.support import Target
 from ..runtime.values import Resident, Value
 from .shortcuts import SIMPLE, Shortcut, quick_key, shortcut_for
-from .tensor import require_runnable, unwrap, wrap
+from .tensor import OPERATIONS, require_runnable, unwrap, wrap
 from .tracing import active
 
 MOST_CALLS = 512  # distinct combinations of operator, attributes and specs that stay compiled
@@ -122,4 +123,4 @@ def _prepared(operator: Operator, arguments: Arguments, backend: str | None) -> 
 
 
 FUNCTIONS = {operator.name: public(operator) for operator in OPERATORS.values()}
-subscript = public(Operator(slicing.subscript))
+OPERATIONS.update({method.name: public(method) for method in METHODS}, **FUNCTIONS)

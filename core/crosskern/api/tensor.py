@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -44,10 +45,12 @@ class Traced:
         return data.copy()
 
 
-def _call(name: str, *args: Any) -> Tensor:
-    from .calls import FUNCTIONS  # which imports this module
+# The functions behind `Tensor`'s methods, by name. They make tensors, so `calls` is above and fills this in.
+OPERATIONS: dict[str, Callable[..., Any]] = {}
 
-    result: Tensor = FUNCTIONS[name](*args)
+
+def _call(name: str, *args: Any, **attributes: Any) -> Tensor:
+    result: Tensor = OPERATIONS[name](*args, **attributes)
     return result
 
 
@@ -128,10 +131,7 @@ class Tensor:
         return (self[index] for index in range(self.shape[0]))
 
     def __getitem__(self, index: Any) -> Tensor:
-        from .calls import subscript
-
-        result: Tensor = subscript(self, index=index if isinstance(index, tuple) else (index,))
-        return result
+        return _call("subscript", self, index=index if isinstance(index, tuple) else (index,))
 
     def __add__(self, other: ArrayLike) -> Tensor:
         return _call("add", self, other)

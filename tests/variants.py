@@ -55,7 +55,7 @@ def poison(dtype):
 
 def with_guards(graph, lower):
     """The graph with each written buffer longer, poisoned before its first write, and output in full."""
-    writers = {node.output.buffer: node for node in graph.nodes}
+    writers = {view.buffer: node for node in graph.nodes for view in node.outputs}
     buffers = dict.fromkeys([*(view.buffer for view in graph.outputs), *writers])
     longer = {buffer: Buffer(buffer.size + GUARD, buffer.dtype) for buffer in buffers}
     wholes = {buffer: View(new, (new.size,), (1,)) for buffer, new in longer.items()}
@@ -64,7 +64,7 @@ def with_guards(graph, lower):
         return replace(view, buffer=longer.get(view.buffer, view.buffer))
 
     fills = [writers[buffer].fill(poison(buffer.dtype), whole) for buffer, whole in wholes.items()]
-    nodes = [replace(n, operands=tuple(map(moved, n.operands)), output=moved(n.output)) for n in graph.nodes]
+    nodes = [node.with_views(map(moved, node.views)) for node in graph.nodes]
     lowered = [node for fill in fills for node in lower(fill, False)]
     labels = [writers[buffer].label for buffer in buffers]
     return Graph(graph.inputs, tuple(wholes.values()), (*lowered, *nodes)), labels

@@ -123,10 +123,10 @@ def current() -> Builder:
     return builder
 
 
-def emit(primitive: Primitive, operands: Sequence[View], output: View) -> View:
+def emit(primitive: Primitive, operands: Sequence[View], output: View, *others: View) -> View:
     """Add a node that writes `output`, or compute it now if it depends only on constants."""
     builder = current()
-    node = Node(primitive, tuple(operands), output, (builder.origin,))
+    node = Node(primitive, tuple(operands), output, (builder.origin,), others)
     require_fits(output)
     if not builder.folder.fold([node]):
         builder.add(node)

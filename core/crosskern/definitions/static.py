@@ -39,7 +39,7 @@ class Statics:
         if self._can_evaluate(node):
             self._writers[node.output.buffer] = node
         else:
-            self._computed.add(node.output.buffer)
+            self._computed.update(view.buffer for view in node.outputs)
 
     def is_computed(self, buffer: Buffer) -> bool:
         return buffer in self._computed

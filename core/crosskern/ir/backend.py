@@ -54,7 +54,7 @@ class Backend(ABC):
 
     def refusal(self, node: Node) -> str | None:
         """Why this backend cannot run the node, if it cannot."""
-        held = (view.dtype for view in (*node.operands, node.output))
+        held = (view.dtype for view in node.views)
         computed = (step.dtype for expr in node.primitive.expressions for step in expr.walk())
         missing = next((dtype for dtype in (*held, *computed) if dtype not in self.dtypes), None)
         return None if missing is None else f"{self.name} has no {missing}; use cpu, or cast to float32"

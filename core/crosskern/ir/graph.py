@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from .errors import InvalidArgument
+from .errors import Error
 from .expressions import Expr, constant, operand
 from .primitives import Map, Primitive
 from .sizes import Size, Symbolic, dimensions_of, is_fixed, larger
@@ -21,6 +21,19 @@ class Node:
     operands: tuple[View, ...]
     output: View
     origins: tuple[str, ...]  # the user's operators or nodes that it came from
+    other_outputs: tuple[View, ...] = ()  # only a user's kernel has any
+
+    @property
+    def outputs(self) -> tuple[View, ...]:
+        return self.output, *self.other_outputs
+
+    @property
+    def views(self) -> tuple[View, ...]:
+        return *self.operands, self.output, *self.other_outputs
+
+    def with_views(self, views: Iterable[View]) -> Node:
+        views, count = tuple(views), len(self.operands)
+        return replace(self, operands=views[:count], output=views[count], other_outputs=views[count + 1 :])
 
     @property
     def label(self) -> str:
@@ -32,7 +45,8 @@ class Node:
         output = self.output
         leaves = (leaf.value for expr in self.primitive.expressions for leaf in expr.walk())
         sizes = (output.buffer.size, output.offset, *output.shape, *output.strides)
-        return all(view.data is not None for view in self.operands) and is_fixed(*sizes, *leaves)
+        are_known = all(view.data is not None for view in self.operands)
+        return self.primitive.is_foldable and are_known and is_fixed(*sizes, *leaves)
 
     def copy(self, source: View, target: View) -> Node:
         """A node that copies, converting the type, on behalf of this one."""
@@ -42,9 +56,10 @@ class Node:
         """A node that fills, on behalf of this one."""
         return Node(Map(constant(value, target.dtype)), (), target, self.origins)
 
-    def fault(self) -> InvalidArgument:
-        """The error that every backend raises when this node meets an index out of range."""
-        return InvalidArgument(f"{self.label}: an index is out of range for the tensor that it indexes")
+    def fault(self, site: int = 0) -> Error:
+        """The primitive's error, in this node's name."""
+        error = self.primitive.fault(site)
+        return type(error)(f"{self.label}: {error}")
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +79,7 @@ class Graph:
     @property
     def dimensions(self) -> frozenset[str]:
         """The keys of the free dimensions that it depends on."""
-        views = [*self.inputs, *self.outputs, *(v for n in self.nodes for v in (*n.operands, n.output))]
+        views = [*self.inputs, *self.outputs, *(v for n in self.nodes for v in n.views)]
         fields = tuple(value for node in self.nodes for value in vars(node.primitive).values())
         sizes = (size for v in views for size in (v.buffer.size, v.offset, *v.shape, *v.strides))
         return dimensions_of(*sizes, *_leaves(fields))
@@ -107,7 +122,8 @@ def readers(nodes: Iterable[Node]) -> defaultdict[Buffer, set[Node]]:
 def writers(nodes: Iterable[Node]) -> defaultdict[Buffer, list[Node]]:
     found: defaultdict[Buffer, list[Node]] = defaultdict(list)
     for node in nodes:
-        found[node.output.buffer].append(node)
+        for view in node.outputs:
+            found[view.buffer].append(node)
     return found
 
 
@@ -126,7 +142,7 @@ def needed_for(views: Iterable[View], nodes: Iterable[Node]) -> tuple[Node, ...]
     wanted = {view.buffer for view in views}
     kept = []
     for node in reversed(tuple(nodes)):
-        if node.output.buffer in wanted:
+        if any(view.buffer in wanted for view in node.outputs):
             kept.append(node)
             wanted.update(view.buffer for view in node.operands)
     return tuple(reversed(kept))

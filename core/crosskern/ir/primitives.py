@@ -10,6 +10,7 @@ import math
 from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple
 
+from .errors import Error, InvalidArgument
 from .expressions import Expr
 from .sizes import Shape, Size, same
 
@@ -33,9 +34,15 @@ class Slide(NamedTuple):
 class Primitive:
     """Backends may derive private ones, for their own lowering."""
 
+    is_foldable: ClassVar[bool] = True  # as the graph is built, where its operands are constants
+
     @property
     def expressions(self) -> tuple[Expr, ...]:
         return ()
+
+    def fault(self, site: int) -> Error:
+        """What every backend raises when it meets an index out of range."""
+        return InvalidArgument("an index is out of range for the tensor that it indexes")
 
 
 @dataclass(frozen=True, eq=False)

@@ -63,13 +63,8 @@ def _exceeds(size: int, limit: int) -> int:
     return int(size > limit)
 
 
-def _views(node: Node) -> tuple[View, ...]:
-    return (*node.operands, node.output)
-
-
 def _with_view(node: Node, number: int, view: View) -> Node:
-    *operands, output = (view if n == number else old for n, old in enumerate(_views(node)))
-    return replace(node, operands=tuple(operands), output=output)
+    return node.with_views(view if n == number else old for n, old in enumerate(node.views))
 
 
 def _distinct(view: View) -> View:
@@ -152,7 +147,7 @@ class _Splitting:
         """Whatever they write besides the node's output is scratch, which has a slot until they are done."""
         stand_ins, depth = list(stand_ins), self._depth
         for buffer in writers(stand_ins):
-            if buffer is not node.output.buffer:
+            if all(buffer is not view.buffer for view in node.outputs):
                 self._scratch[self._depth].append(buffer)
                 self._depth += 1
         for stand_in in stand_ins:
@@ -161,7 +156,7 @@ class _Splitting:
 
     def _fit(self, node: Node) -> None:
         """Add nodes that do the work of this one, and touch no large buffer."""
-        views = _views(node)
+        views = node.views
         large = [number for number, view in enumerate(views) if self._is_large(view.buffer)]
         if not large:
             self._nodes.append(node)
@@ -183,13 +178,13 @@ class _Splitting:
 
     def _divided(self, node: Node, number: int, border: int) -> Iterable[Node]:
         """Nodes to stand in for one that has a view on both sides of the border between two pieces."""
-        view = _views(node)[number]
+        view = node.views[number]
         needed = _distinct(view).size * view.dtype.itemsize
         rows = [_gather_rows(node)] if isinstance(node.primitive, Gather) and number == 0 else []
         options = [*cuts(node, self._value), *rows]
 
         def read(cut: Cut, start: int, count: int) -> View:
-            return _views(cut.part(start, count))[number]
+            return cut.part(start, count).views[number]
 
         def shrinks(cut: Cut, axis: int) -> bool:
             return cut.axes[number] == axis and self._value(cut.size) > 1
@@ -228,7 +223,7 @@ class _Splitting:
 
     def _staged(self, node: Node, number: int) -> Iterable[Node]:
         """The node at work on a dense copy of one view. Its memory order stays, as lowering chose it."""
-        view = _views(node)[number]
+        view = node.views[number]
         distinct = _distinct(view)
         dense = View.new(distinct.shape, view.dtype, distinct.order)
         if view.buffer in self._steady:

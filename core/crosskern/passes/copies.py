@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import compress
 
+from ..ir.code import Custom
 from ..ir.dtypes import FLOAT32
 from ..ir.expressions import Expr, operand, select, total
 from ..ir.graph import Graph, Node
@@ -38,11 +40,19 @@ def _parts(node: Node) -> Iterator[Node]:
                     yield node.copy(value.broadcast(border.shape), border)
                 output = output.narrow(axis, before[axis], source.shape[axis])
             yield node.copy(source, output)
-        case Scatter():
-            yield node.fill(-1, output)
-            yield node
         case _:
+            yield from starting_fills(node)
             yield node
+
+
+def starting_fills(node: Node) -> list[Node]:
+    """What a node that writes only some of its elements must find in the others."""
+    match node.primitive:
+        case Scatter():
+            return [node.fill(-1, node.output)]
+        case Custom(needs_cleared=marks):
+            return [node.fill(0, view) for view in compress(node.outputs, marks)]
+    return []
 
 
 def _pads_rows(node: Node) -> bool:

@@ -15,7 +15,7 @@ def plan_memory(graph: Graph) -> Graph:
     first: dict[Buffer, int] = {}
     last: dict[Buffer, int] = {}
     for step, node in enumerate(graph.nodes):
-        for view in (*node.operands, node.output):
+        for view in node.views:
             if view.buffer not in ends and view.buffer.data is None:
                 first.setdefault(view.buffer, step)
                 last[view.buffer] = step

@@ -12,6 +12,11 @@ from ..ir.views import Buffer, View
 from .primitives import compute
 
 
+def compute_all(node: Node, operands: Sequence[Array], value: Callable[[Size], int]) -> Sequence[Array]:
+    """Each of the node's outputs."""
+    return [compute(node, operands, value)]
+
+
 class Memory:
     """The elements of buffers, as flat arrays."""
 
@@ -29,7 +34,9 @@ class Memory:
         view.over(self.flat[view.buffer], self._value)[...] = elements
 
     def run(self, node: Node) -> None:
-        self.write(node.output, compute(node, [self.read(view) for view in node.operands], self._value))
+        results = compute_all(node, [self.read(view) for view in node.operands], self._value)
+        for view, elements in zip(node.outputs, results, strict=True):
+            self.write(view, elements)
 
 
 class Reference(HostBackend):

@@ -48,6 +48,7 @@ class Cutter:
         self._ready: dict[Buffer, View] = {}  # the inputs, and what the stages so far leave
         self._ends: set[Buffer] = set()  # the tensors that the user gives and gets
         self._writers: dict[Buffer, int] = {}  # each one's place among the builder's nodes
+        self._placed = 0  # of those nodes
         self._draws = itertools.count()
 
     def _dimension(self, size: int, name: object = None) -> Symbolic:
@@ -68,8 +69,9 @@ class Cutter:
 
     def _writer(self, buffer: Buffer) -> Node | None:
         nodes = self.builder.nodes
-        for place in range(len(self._writers), len(nodes)):
-            self._writers[nodes[place].output.buffer] = place
+        for place in range(self._placed, len(nodes)):
+            self._writers.update((view.buffer, place) for view in nodes[place].outputs)
+        self._placed = len(nodes)
         return nodes[self._writers[buffer]] if buffer in self._writers else None
 
     def _pending(self, views: Iterable[View], only: DType | None = None) -> list[Node]:
@@ -110,7 +112,9 @@ class Cutter:
             )
             used = {buffer for buffer in used if buffer.dtype != FLOAT64}
         used.update(view.buffer for view in wanted)
-        kept = {n.output.buffer: View.whole(n.output.buffer) for n in nodes if n.output.buffer in used}
+        # A kernel's outputs are kept together, since another run of it might order its atomics otherwise.
+        used.update(view.buffer for node in nodes if node.other_outputs for view in node.outputs)
+        kept = {v.buffer: View.whole(v.buffer) for n in nodes for v in n.outputs if v.buffer in used}
         self.stages.append(self._segment(nodes, kept))
         self.stages[-1](self._progress)
         self._ready |= kept

@@ -33,7 +33,7 @@ class Explainer(Observer):
             lines += [f"step {self._steps}: {node.label}", f"  runs    {', '.join(kernels)}"]
             lines += [
                 *(f"  reads   {shown(view)}" for view in node.operands),
-                f"  writes  {shown(node.output)}",
+                *(f"  writes  {shown(view)}" for view in node.outputs),
             ]
         if graph.rounded:
             lines.append(f"float64 is rounded to float32 in: {', '.join(graph.rounded)}")

@@ -11,9 +11,9 @@ from .. import passes
 from ..ir.backend import HostBackend, Program
 from ..ir.dtypes import Array, DType
 from ..ir.graph import Graph, Node
-from ..ir.primitives import Scatter
 from ..ir.sizes import Bound
 from ..ir.views import Buffer, View
+from ..passes.copies import starting_fills
 from ..reference.backend import Memory
 from .support import Target
 
@@ -40,25 +40,25 @@ class Part:
 
     def _alone(self, node: Node) -> Graph:
         """With the same shapes and strides, it gets the same kernels as in the plan."""
-        output = replace(node.output, buffer=Buffer(node.output.buffer.size, node.output.dtype))
-        fill = [node.fill(-1, output)] if isinstance(node.primitive, Scatter) else []
+        outputs = [replace(view, buffer=Buffer(view.buffer.size, view.dtype)) for view in node.outputs]
         variables = dict.fromkeys(view.buffer for view in node.operands if view.buffer.data is None)
-        nodes = *fill, replace(node, output=output)
-        return self._lower(Graph(tuple(map(View.whole, variables)), (View.whole(output.buffer),), nodes))
+        alone = node.with_views([*node.operands, *outputs])
+        ends = (tuple(map(View.whole, buffers)) for buffers in (variables, (v.buffer for v in outputs)))
+        return self._lower(Graph(next(ends), next(ends), (*starting_fills(alone), alone)))
 
-    def step_through(self, memory: Memory, bound: Bound) -> Iterator[tuple[Node, Array]]:
+    def step_through(self, memory: Memory, bound: Bound) -> Iterator[tuple[Node, list[Array]]]:
         """Each step with work to do, and what the backend makes of it alone. `memory` has its operands."""
         kept = {view.buffer for view in self.graph.outputs}
-        last_use = {view.buffer: node for node in self.steps for view in (*node.operands, node.output)}
+        last_use = {view.buffer: node for node in self.steps for view in node.views}
         for node in self.steps:
-            result = np.empty(tuple(map(bound, node.output.shape)), node.output.dtype)
-            if result.size:
+            results = [np.empty(tuple(map(bound, view.shape)), view.dtype) for view in node.outputs]
+            if any(result.size for result in results):
                 graph = self.alone(node)
-                [flat] = self.program(graph)(bound)(
-                    [memory.flat[view.buffer] for view in graph.inputs], False
-                )
-                yield node, (result := node.output.over(flat, bound))
-            memory.write(node.output, result)
+                flats = self.program(graph)(bound)([memory.flat[v.buffer] for v in graph.inputs], False)
+                results = [view.over(flat, bound) for view, flat in zip(node.outputs, flats, strict=True)]
+                yield node, results
+            for view, result in zip(node.outputs, results, strict=True):
+                memory.write(view, result)
             for buffer in {view.buffer for view in node.operands} - kept:
                 if last_use[buffer] is node:
                     memory.flat.pop(buffer, None)

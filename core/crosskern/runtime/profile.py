@@ -70,7 +70,7 @@ def _bytes(node: Node, bound: Bound) -> int:
 
     # A Gather reads of its table just what it writes.
     read = (node.output, node.operands[1]) if isinstance(node.primitive, Gather) else node.operands
-    return sum(map(touched, (*read, node.output)))
+    return sum(map(touched, (*read, *node.outputs)))
 
 
 def _operations(node: Node, bound: Bound) -> int:

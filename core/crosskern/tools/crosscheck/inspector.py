@@ -43,7 +43,7 @@ class Inspector(Observer):
         if self.audits_passes:
             self._audit(part.history, memory, bound)
             return
-        for node, actual in part.step_through(memory, bound):
+        for node, [actual] in part.step_through(memory, bound):
             operands = [memory.read(view) for view in node.operands]
             self._record(node, self._compared(node, operands, actual, bound))
             self._watch(node, operands, actual, bound)

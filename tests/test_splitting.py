@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 import crosskern as ck
 from crosskern import ops
+from crosskern.gpu.splitting.splitter import Splitter, stretches
 from crosskern.ir.backend import HostBackend
-from crosskern.ir.splitting import Splitter, stretches
 from crosskern.reference.primitives import compute
 from crosskern.runtime import selection
 from tests import variants

@@ -12,13 +12,13 @@ from ..ir.backend import Run
 from ..ir.dtypes import Array, DType
 from ..ir.graph import Graph, Node
 from ..ir.sizes import Bound
-from ..ir.splitting import Split, Splitter, stretches
 from .arena import Held
 from .buffers import Read
 from .device import Device
 from .dispatch import Dispatch
 from .faults import require_sound
 from .program import Program
+from .splitting.splitter import Split, Splitter, stretches
 
 Stored: TypeAlias = Held | tuple[Held, ...]
 ProgramKind: TypeAlias = Callable[[Any, Graph, Sequence[Dispatch]], Program[Any]]  # takes the device first

@@ -45,6 +45,10 @@ class Primitive:
         return InvalidArgument("an index is out of range for the tensor that it indexes")
 
 
+class RowWise(Primitive):
+    """A backend's own primitive that works along its views' last axes, and can be cut along the others."""
+
+
 @dataclass(frozen=True, eq=False)
 class Fusible(Primitive):
     """Each output element is `result`, which later element-wise work can be fused into.

@@ -4,10 +4,9 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from ...ir.cuts import RowWise
 from ...ir.dtypes import working
 from ...ir.graph import Node
-from ...ir.primitives import Scan
+from ...ir.primitives import RowWise, Scan
 from ...ir.sizes import Size, ceil_div, derived, is_fixed, product
 from ...ir.views import View, as_loops
 from ..dispatch import THREADS, Dispatch, Launch

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import count
 
-from ...ir.cuts import RowWise
 from ...ir.dtypes import INT32
 from ...ir.graph import Node
+from ...ir.primitives import RowWise
 from ...ir.sizes import Size, ceil_div, derived, is_fixed, smaller
 from ...ir.views import View, as_loops
 from ..dispatch import THREADS, Dispatch, Launch

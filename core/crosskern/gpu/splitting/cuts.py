@@ -4,17 +4,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
-from .expressions import Expr, select
-from .graph import Node
-from .primitives import Attention, Conv, Gather, Map, Matmul, Primitive, Reduce, Scan, Slide, Sort, Window
-from .sizes import Size, product
-from .views import View
+from ...ir.expressions import Expr, select
+from ...ir.graph import Node
+from ...ir.primitives import Attention, Conv, Gather, Map, Matmul, Reduce, RowWise, Scan, Slide, Sort, Window
+from ...ir.sizes import Size, product
+from ...ir.views import View
 
 Value: TypeAlias = Callable[[Size], int]
-
-
-class RowWise(Primitive):
-    """A backend's own primitive that works along its views' last axes, and can be cut along the others."""
 
 
 class Cut(NamedTuple):

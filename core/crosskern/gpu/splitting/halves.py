@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from .dtypes import INT32, INT64
-from .expressions import Expr, constant, operand, select
-from .graph import Node
-from .lowering import unrepeated
-from .primitives import Map
-from .views import View
+from ...ir.dtypes import INT32, INT64
+from ...ir.expressions import Expr, constant, operand, select
+from ...ir.graph import Node
+from ...ir.lowering import unrepeated
+from ...ir.primitives import Map
+from ...ir.views import View
 
 
 def _map(node: Node, result: Expr, operands: tuple[View, ...], output: View) -> Node:

@@ -11,14 +11,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ...ir.errors import Unsupported
+from ...ir.graph import Graph, Node, writers
+from ...ir.lowering import unrepeated
+from ...ir.primitives import Gather, Iota, Map, Scatter
+from ...ir.sizes import Bound, Size, derived, is_fixed, key, same
+from ...ir.views import Buffer, View
 from . import halves
 from .cuts import Cut, cuts
-from .errors import Unsupported
-from .graph import Graph, Node, writers
-from .lowering import unrepeated
-from .primitives import Gather, Iota, Map, Scatter
-from .sizes import Bound, Size, derived, is_fixed, key, same
-from .views import Buffer, View
 
 _ROUND = 4  # a half is a multiple of this many elements, so that kernels still move vectors
 

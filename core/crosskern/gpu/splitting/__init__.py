@@ -1,0 +1,1 @@
+"""Fits a graph to a device that sees only so many bytes of a buffer."""

@@ -82,19 +82,19 @@ def test_winograd_is_used_only_where_math_is_fast(size):
 @pytest.mark.parametrize("strides", [1, 2])
 @pytest.mark.parametrize("pool", [ck.ops.max_pool, ck.ops.average_pool])
 def test_pooling_that_is_compiled_for_its_shape(pool, strides, layout, monkeypatch):
-    monkeypatch.setattr(steps, "LEAST_BESPOKE_WORK", 0)
-    monkeypatch.setattr(steps, "_bespoke", set())
+    monkeypatch.setattr(steps, "LEAST_SPECIALIZED_WORK", 0)
+    monkeypatch.setattr(steps, "_specialized", set())
     x = values(2, 35, 70, 67)
     x[0, 0, 0, 0], x[0, 3, 33, 32], x[1, 34, 69, 66] = np.nan, np.nan, np.nan
     x[1, 5, 40, 15], x[1, 5, 44, 15] = np.inf, -np.inf  # their sum looks like a NaN among the inputs
     options = {"kernel_shape": 3, "pads": 1, "strides": strides, "layout": layout}
     found = pool(x, **options, backend=variants.register("cpu-tuned"))
     assert_close(found, pool(x, **options, backend="reference"))
-    assert len(steps._bespoke) == 1
+    assert len(steps._specialized) == 1
 
 
 def test_only_so_many_kernels_are_compiled_for_their_shape(monkeypatch):
-    monkeypatch.setattr(steps, "_bespoke", set(map(str, range(steps._MOST_BESPOKE))))
+    monkeypatch.setattr(steps, "_specialized", set(map(str, range(steps._MOST_SPECIALIZED))))
     counts = []
     for side in 201, 202, 203:
         assert ck.ops.max_pool(np.ones((1, 8, side, side), "float32"), kernel_shape=3, backend="cpu").all()

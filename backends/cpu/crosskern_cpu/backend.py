@@ -31,7 +31,7 @@ from .kernels.suppress import suppress_step
 from .kernels.unrolled_window import can_unroll, unrolled_window_step
 from .kernels.window import window_step
 from .kernels.winograd import FromTiles, ToTiles, lower_winograd, suits_winograd, transform_step
-from .program import Program
+from .program import CpuProgram
 from .steps import Step
 from .threads import usable_cores
 
@@ -57,7 +57,7 @@ class Cpu(backend.HostBackend):
 
     def compile(self, graph: Graph, threads: int | None) -> backend.Program:
         count = threads or usable_cores()
-        return Program(graph, [self._step(node, count) for node in graph.nodes], count)
+        return CpuProgram(graph, [self._step(node, count) for node in graph.nodes], count)
 
     def kernel_name(self, node: Node, bound: Bound) -> str:
         return type(self._step(node, usable_cores()).kernel).__name__.strip("_")

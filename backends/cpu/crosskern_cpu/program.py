@@ -55,7 +55,7 @@ def _chunk(tasks: int, work: int, threads: int) -> int:
     return max(tasks * _LEAST_CHUNK // max(work, _LEAST_CHUNK), tasks // (threads * _CHUNKS_PER_THREAD), 1)
 
 
-class Program:
+class CpuProgram:
     def __init__(self, graph: Graph, steps: Sequence[Step], threads: int) -> None:
         self._graph, self._threads, self._runner = graph, threads, runner()
         self._arrays = len(graph.inputs) + len(graph.outputs)
@@ -95,7 +95,7 @@ class Program:
         return list(map(bound, self._offsets))[-1]  # in order, since each builds on the one before
 
     def _parts(self, bound: Bound) -> int:
-        """Into how many equal parts to cut the batch. Each must repay going through the weights again."""
+        """How many equal parts to run the batch in. Each must be worth reading the weights again."""
         batch = self._graph.batch
         if batch is None or (items := bound(batch)) < 2:
             return 1

@@ -24,10 +24,10 @@ from .access import Pointer, Strip
 from .code import Code, Like, Value, Variable
 
 MOST_KERNELS = 2048  # machine code is never freed, so past this no kernel is specialised on a window
-_MOST_BESPOKE = 64  # kernels, after which a program that meets ever new shapes stops compiling for them
-LEAST_BESPOKE_WORK = 4_000_000  # operations: some 50 microseconds
+_MOST_SPECIALIZED = 64  # kernels, after which a program that meets ever new shapes stops compiling for them
+LEAST_SPECIALIZED_WORK = 4_000_000  # operations: some 50 microseconds
 
-_bespoke: set[str] = set()
+_specialized: set[str] = set()
 
 
 class Kernel(Protocol):
@@ -36,7 +36,7 @@ class Kernel(Protocol):
     def emit(self, frame: Frame) -> None: ...
 
 
-class Shape(NamedTuple):
+class StaticView(NamedTuple):
     """What a kernel's code knows of a view."""
 
     dtype: DType
@@ -56,12 +56,14 @@ class Step:
     constants: Sequence[Size] = ()
     sizes: dict[str, Size] = field(default_factory=dict)
     lane_axis: int | None = None  # if set, the code is specialised on a stride of 1 along it, and on any of 0
-    may_be_bespoke: bool = False  # whether the code gains from being specialised on every size that is fixed
+    may_specialize: bool = False  # whether the code gains from being specialised on every size that is fixed
 
     def address(self) -> int:
-        is_bespoke = self.may_be_bespoke and typical(self.work) >= LEAST_BESPOKE_WORK
-        if is_bespoke and (len(_bespoke) < _MOST_BESPOKE or repr(self._variant(True)) in _bespoke):
-            _bespoke.add(repr(variant := self._variant(True)))
+        specialize = self.may_specialize and typical(self.work) >= LEAST_SPECIALIZED_WORK
+        if specialize and (
+            len(_specialized) < _MOST_SPECIALIZED or repr(self._variant(True)) in _specialized
+        ):
+            _specialized.add(repr(variant := self._variant(True)))
         else:
             variant = self._variant(False)
 
@@ -72,20 +74,20 @@ class Step:
 
         return jit.address_of(repr(variant), emit)
 
-    def _variant(self, is_bespoke: bool) -> tuple[Kernel, list[Shape], dict[str, int | None]]:
+    def _variant(self, specialize: bool) -> tuple[Kernel, list[StaticView], dict[str, int | None]]:
         """All that the code depends on."""
 
         def known(size: Size) -> int | None:
-            return int(size) if is_bespoke and is_fixed(size) else None
+            return int(size) if specialize and is_fixed(size) else None
 
-        def shape(view: View) -> Shape:
+        def static(view: View) -> StaticView:
             sizes, strides = view.shape[self.outer :], view.strides[self.outer :]
             steps = [0 if self.lane_axis is not None and same(s, 0) else known(s) for s in strides]
             if self.lane_axis is not None and same(strides[self.lane_axis], 1):
                 steps[self.lane_axis] = 1
-            return Shape(view.dtype, tuple(map(known, sizes)), tuple(steps))
+            return StaticView(view.dtype, tuple(map(known, sizes)), tuple(steps))
 
-        return self.kernel, list(map(shape, self.views)), {n: known(size) for n, size in self.sizes.items()}
+        return self.kernel, list(map(static, self.views)), {n: known(size) for n, size in self.sizes.items()}
 
     def arguments(self, number: int, places: dict[Buffer, int]) -> list[Size]:
         words: list[Size] = [number, *self.sizes.values(), *self.constants]
@@ -138,7 +140,7 @@ class Frame:
     """A kernel's arguments, inside the kernel."""
 
     def __init__(
-        self, code: Code, shapes: Sequence[Shape], sizes: dict[str, int | None], constants: int
+        self, code: Code, views: Sequence[StaticView], sizes: dict[str, int | None], constants: int
     ) -> None:
         table, self._memory = map(Pointer.at, code.parameters[:2])
         cursor = itertools.count()
@@ -155,7 +157,7 @@ class Frame:
         self.sizes = dict(zip(sizes, unless_known(sizes.values()), strict=True))
         self._constants = read(constants)
         self.views = []
-        for dtype, extents, known in shapes:
+        for dtype, extents, known in views:
             (place, offset), shape, words = read(2), unless_known(extents), read(len(known))
             strides = [word if stride is None else stride for stride, word in zip(known, words, strict=True)]
             self.views.append(Operand(Pointer.at(self._memory[place], dtype) + offset, shape, strides))

@@ -213,4 +213,4 @@ def unrolled_window_step(node: Node, window: Window) -> Step:
     kernel = _Unrolled(general.kernel, tuple(Slide(0, s.taps, s.stride, s.dilation) for s in window.slides))
     sizes = general.sizes | geometry(window.slides, range(len(window.slides)))
     # Its loops are short, so that working out addresses would take as long as the arithmetic.
-    return replace(general, kernel=kernel, sizes=sizes, may_be_bespoke=True)
+    return replace(general, kernel=kernel, sizes=sizes, may_specialize=True)

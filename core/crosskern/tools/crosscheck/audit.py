@@ -13,7 +13,7 @@ from ...ir.views import View
 from ...reference.backend import Memory
 from ...reference.primitives import compute
 from .comparison import Comparison, compare, compare_roughly, rough_tolerance
-from .report import Step
+from .report import StepResult
 from .tolerances import tolerance
 
 History: TypeAlias = Sequence[tuple[str, Graph]]  # the graph as built, and after each pass
@@ -24,7 +24,7 @@ class _Unwritten(Comparison):
         return f"{self.wrong:,} of {self.size:,} elements are read before they are written"
 
 
-def first_gap(history: History, bound: Bound) -> tuple[str, Step] | None:
+def first_gap(history: History, bound: Bound) -> tuple[str, StepResult] | None:
     """The pass that leaves elements unwritten when they are read. By luck they may hold the right values."""
     if _gap(history[-1][1], history[0][1], bound) is None:
         return None
@@ -32,10 +32,10 @@ def first_gap(history: History, bound: Bound) -> tuple[str, Step] | None:
     return next((name, gap) for name, gap in gaps if gap)
 
 
-def _gap(graph: Graph, before: Graph, bound: Bound) -> Step | None:
+def _gap(graph: Graph, before: Graph, bound: Bound) -> StepResult | None:
     is_written, given = Memory(bound), {view.buffer for view in graph.inputs}
 
-    def unwritten(views: Sequence[View]) -> Iterator[Step]:
+    def unwritten(views: Sequence[View]) -> Iterator[StepResult]:
         for view in (view for view in views if view.buffer.data is None and view.buffer not in given):
             is_written.flat.setdefault(view.buffer, np.zeros(bound(view.buffer.size), bool))
             if not (flags := is_written.read(view)).all():
@@ -48,7 +48,7 @@ def _gap(graph: Graph, before: Graph, bound: Bound) -> Step | None:
     return next(unwritten(graph.outputs), None)
 
 
-def first_change(history: History, memory: Memory, bound: Bound) -> tuple[str, Step] | None:
+def first_change(history: History, memory: Memory, bound: Bound) -> tuple[str, StepResult] | None:
     """`memory` has every tensor of the graph as built. Those values stay, so no error builds up."""
     for (_, before), (name, after) in pairwise(history):
         for step in _changes(before, after, memory, bound):
@@ -57,7 +57,7 @@ def first_change(history: History, memory: Memory, bound: Bound) -> tuple[str, S
     return None
 
 
-def _changes(before: Graph, after: Graph, memory: Memory, bound: Bound) -> Iterator[Step]:
+def _changes(before: Graph, after: Graph, memory: Memory, bound: Bound) -> Iterator[StepResult]:
     """Compares each buffer that a pass writes in a new way, and each output that it takes from elsewhere."""
     old_nodes, old_buffers = set(before.nodes), {node.output.buffer for node in before.nodes}
     added = {node.output.buffer for node in after.nodes} - old_buffers
@@ -71,7 +71,7 @@ def _changes(before: Graph, after: Graph, memory: Memory, bound: Bound) -> Itera
             if old.size:
                 new = compute(node, operands, bound)
                 allowed = rough_tolerance(old) + tolerance(node, operands, new, bound, unfused=True)
-                yield Step(node.origins, "", node.output.dtype.name, compare(new, old, allowed))
+                yield StepResult(node.origins, "", node.output.dtype.name, compare(new, old, allowed))
     for was, now in zip(before.outputs, after.outputs, strict=True):
         if now is not was:
             yield _step(was, before, compare_roughly(memory.read(now), memory.read(was)))
@@ -84,7 +84,7 @@ def _prepares_scatter(node: Node, graph: Graph) -> bool:
     )
 
 
-def _step(view: View, graph: Graph, comparison: Comparison) -> Step:
+def _step(view: View, graph: Graph, comparison: Comparison) -> StepResult:
     """In the name of the nodes that write the view."""
     origins = joined_origins(node for node in graph.nodes if node.output.buffer is view.buffer)
-    return Step(origins, "", view.dtype.name, comparison)
+    return StepResult(origins, "", view.dtype.name, comparison)

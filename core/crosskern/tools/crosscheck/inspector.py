@@ -15,7 +15,7 @@ from ...reference.primitives import compute
 from ...runtime.observer import Observer, Part
 from .audit import History, first_change, first_gap
 from .comparison import Comparison, compare
-from .report import Findings, Step
+from .report import Findings, StepResult
 from .tolerances import tolerance
 
 _TILE = 4  # the most outputs along a side that Winograd's algorithm computes together
@@ -62,7 +62,7 @@ class Inspector(Observer):
             raise CannotGoOn  # for the loop might now never end
         if known is None or comparison.share > known.comparison.share:
             kind = type(node.primitive).__name__
-            self.findings.steps[node] = Step(node.origins, kind, node.output.dtype.name, comparison)
+            self.findings.steps[node] = StepResult(node.origins, kind, node.output.dtype.name, comparison)
         self.on_step()
 
     def _watch(self, node: Node, operands: Sequence[Array], result: Array, bound: Bound) -> None:

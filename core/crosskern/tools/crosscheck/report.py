@@ -12,7 +12,7 @@ _SHOWN_STEPS = 5
 
 
 @dataclass(frozen=True)
-class Step:
+class StepResult:
     nodes: tuple[str, ...]  # the user's
     primitive: str
     dtype: str
@@ -32,11 +32,11 @@ class Findings:
 
     outputs: dict[str, Comparison] = field(default_factory=dict)
     are_finite: bool = True  # the outputs
-    steps: dict[object, Step] = field(default_factory=dict)  # in running order
+    steps: dict[object, StepResult] = field(default_factory=dict)  # in running order
     as_a_whole: Comparison | None = None  # where the plan differs from its steps run one by one
     not_finite: tuple[str, ...] = ()  # the nodes where a NaN or an infinity first appears
     overflow: tuple[str, ...] = ()  # and the first infinity in float16
-    rewrite: tuple[str, Step] | None = None  # the first pass that changes a value
+    rewrite: tuple[str, StepResult] | None = None  # the first pass that changes a value
     error: str = ""  # raised by the backend, and not by `reference`
     refusal: str = ""  # why it cannot run the model
 

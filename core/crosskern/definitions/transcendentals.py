@@ -3,19 +3,12 @@
 Each is accurate relative to its result, however near zero that is, and overflows only if its result does.
 """
 
-import math
-
-from ..ir.expressions import Expr, select
+from ..ir import identities
 from ..ir.views import View
 from .builder import elementwise
 from .conversions import integers_as_reals
 from .operator import operator
 from .parameters import Floats, Numbers
-
-# Beside the square of a number, 1 is lost in every type, from here on; and the square has not overflowed.
-_HUGE = 2.0**30
-# Likewise exp(-x) beside exp(x), and 1 beside either.
-_STEEP = 40
 
 
 @operator("Exp")
@@ -63,13 +56,13 @@ def tan(input: Floats) -> View:
 @operator("Asin")
 def asin(input: Floats) -> View:
     """The inverse sine; NaN outside -1 to 1."""
-    return elementwise(lambda x: (x / ((x.like(1) - x) * (x + 1)).apply("sqrt")).apply("atan"), input)
+    return elementwise(identities.asin, input)
 
 
 @operator("Acos")
 def acos(input: Floats) -> View:
     """The inverse cosine; NaN outside -1 to 1."""
-    return elementwise(lambda x: ((x.like(1) - x) / (x + 1)).apply("sqrt").apply("atan") * 2, input)
+    return elementwise(identities.acos, input)
 
 
 @operator("Atan")
@@ -78,74 +71,34 @@ def atan(input: Floats) -> View:
     return elementwise(lambda x: x.apply("atan"), input)
 
 
-def _odd(x: Expr, of_size: Expr) -> Expr:
-    """An odd function of `x`, from its value at `abs(x)`."""
-    return select(x < 0, -of_size, select(x.equals(0), x, of_size))
-
-
-def _sinh(x: Expr) -> Expr:
-    size = abs(x)
-    is_gentle = size < _STEEP
-    grown = select(is_gentle, size, size - 1).apply("expm1")  # exp(size) overflows before its half does
-    return _odd(x, select(is_gentle, (grown + grown / (grown + 1)) * 0.5, grown * (math.e / 2)))
-
-
-def _cosh(x: Expr) -> Expr:
-    size = abs(x)
-    is_gentle = size < _STEEP
-    grown = select(is_gentle, size, size - 1).apply("exp")
-    return select(is_gentle, (grown + 1 / grown) * 0.5, grown * (math.e / 2))
-
-
 @operator("Sinh")
 def sinh(input: Floats) -> View:
     """The hyperbolic sine."""
-    return elementwise(_sinh, input)
+    return elementwise(identities.sinh, input)
 
 
 @operator("Cosh")
 def cosh(input: Floats) -> View:
     """The hyperbolic cosine."""
-    return elementwise(_cosh, input)
-
-
-def _area(x: Expr, excess: Expr) -> Expr:
-    """`log(1 + excess)`, where that is `log(2 * x)` for a huge `x`, whose `excess` may have overflowed."""
-    is_huge = x.like(_HUGE) < x
-    return select(is_huge, x - 1, excess).apply("log1p") + select(is_huge, x.like(math.log(2)), 0)
-
-
-def _asinh(x: Expr) -> Expr:
-    size, square = abs(x), x * x
-    return _odd(x, _area(size, size + square / ((square + 1).apply("sqrt") + 1)))
-
-
-def _acosh(x: Expr) -> Expr:
-    gap = x - 1
-    return select(x < 1, x.like(math.nan), _area(x, gap + (gap * (x + 1)).apply("sqrt")))
-
-
-def _atanh(x: Expr) -> Expr:
-    size = abs(x)
-    return _odd(x, (size * 2 / (x.like(1) - size)).apply("log1p") * 0.5)
+    return elementwise(identities.cosh, input)
 
 
 @operator("Asinh")
 def asinh(input: Floats) -> View:
     """The inverse hyperbolic sine."""
-    return elementwise(_asinh, input)
+    return elementwise(identities.asinh, input)
 
 
 @operator("Acosh")
 def acosh(input: Floats) -> View:
     """The inverse hyperbolic cosine; NaN below 1."""
-    return elementwise(_acosh, input)
+    return elementwise(identities.acosh, input)
 
 
 @operator("Atanh")
 def atanh(input: Floats) -> View:
     """The inverse hyperbolic tangent; NaN outside -1 to 1."""
-    return elementwise(_atanh, input)
+    return elementwise(identities.atanh, input)
 
 
 @operator("Erf")

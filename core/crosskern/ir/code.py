@@ -172,7 +172,7 @@ class If(Statement):
 class For(Statement):
     """From `start` to below `stop`, which does not change, by a positive `step`, which does not overflow.
 
-    One that is `unrolled` has constant bounds and no Break or Continue. On a device whose compiler is slow
+    One that is `unrolled` has constant bounds and no Break. On a device whose compiler is slow
     on long code, one that `is_long` stays a loop.
     """
 
@@ -187,38 +187,13 @@ class For(Statement):
 
 @dataclass(eq=False)
 class Loop(Statement):
-    """Until a jump ends it."""
+    """Until a Break."""
 
     body: Body = field(default_factory=list)
 
 
-@dataclass(eq=False)
-class Block(Statement):
-    """Runs once. No Break or Continue passes out of it."""
-
-    name: str
-    body: Body = field(default_factory=list)
-
-
-class Jump(Statement):
-    """Nothing follows one in its body."""
-
-
-class Break(Jump):
-    pass
-
-
-class Continue(Jump):
-    pass
-
-
-class Return(Jump):
-    pass
-
-
-@dataclass(eq=False)
-class Leave(Jump):
-    block: Block
+class Break(Statement):
+    """Ends the innermost loop. Nothing follows it in its body."""
 
 
 def walk(body: Body) -> Iterator[Statement]:

@@ -5,7 +5,7 @@ Only the names here, the modules `ops`, `webnn` and `onnx_backend`, and the comm
 
 import typing
 
-from . import ops
+from . import on_dask, ops  # noqa: F401 (on_dask registers itself)
 from .api.inference import describe, infer
 from .api.model import Model, compile
 from .api.tensor import Tensor, tensor

@@ -12,7 +12,8 @@ from distributed import Client
 
 import crosskern as ck
 from crosskern import ops
-from crosskern.api import workers
+from crosskern.on_dask import workers
+from crosskern.on_dask.blocks import _parcels
 from crosskern.runtime.selection import named
 from tests.arrays import assert_close, assert_equal
 from tests.clusters import LOOPBACK, local_cluster
@@ -40,14 +41,14 @@ def spread(client):
 
 
 def parcel_of(model):
-    [parcel] = model._parcels.values()
+    [parcel] = _parcels[model._recipe].values()
     return parcel.compute()
 
 
 def state_of(key):
     """In a worker: how many models it has built, and this one's plans and threads."""
     built = workers._built.cache_info().misses
-    [executor] = workers._built(workers.Parcel(key, None, None))._executors
+    [executor] = workers._built(workers.Parcel(key, None))._executors
     return built, len(executor.plans), executor.target.threads
 
 
@@ -88,7 +89,7 @@ def test_a_worker_chooses_its_own_backend(client, monkeypatch):
     monkeypatch.setattr("crosskern.runtime.selection.candidates", lambda name: [named("reference")])
     model = dense("file", backend="auto")
     model(spread(client)).compute(scheduler=client)
-    parcel = workers.Parcel(parcel_of(model).key, None, None)
+    parcel = workers.Parcel(parcel_of(model).key, None)
     chosen = client.run(lambda: workers._built(parcel).backend)
     assert model.backend == "reference" not in chosen.values()
 

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import sys
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
 from ..ir.backend import Backend
-from ..ir.dtypes import Array, DType
+from ..ir.dtypes import Array
 from ..ir.errors import DeviceError, InvalidArgument, Unsupported, blamed_on
 from ..ir.spec import Spec
 from ..runtime import selection
@@ -41,9 +40,24 @@ def check_options(threads: int | None, math: Math) -> None:
         raise InvalidArgument(f"threads is {threads!r}; expected 1 to {MOST_THREADS}, or None for all cores")
 
 
-def _holds_dask_array(feeds: Mapping[str, Any]) -> bool:
-    kind = getattr(sys.modules.get("dask.array"), "Array", None)  # there is none until Dask is imported
-    return kind is not None and any(isinstance(value, kind) for value in feeds.values())
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """All that it takes to make a model again, in any process."""
+
+    source: Source
+    backend: str  # as it was asked for, not as it was resolved
+    threads: int | None
+    math: Math
+
+
+class Mapper(NamedTuple):
+    """Takes over the runs that are fed another library's lazy arrays."""
+
+    accepts: Callable[[Mapping[str, Any]], bool]
+    run: Callable[[Recipe, Backend, Mapping[str, Any]], dict[str, Any]]  # gets the feeds in the inputs' order
+
+
+MAPPERS: list[Mapper] = []
 
 
 class Model:
@@ -52,13 +66,13 @@ class Model:
     def __init__(self, source: Source, backend: str | None, threads: int | None, math: Math) -> None:
         check_options(threads, math)
         name, fast = selection.requested(backend), math == "fast"
-        self._request = name, threads, math
         rounds_float64 = fast and name != "auto"
-        self._adopt(source, [Target(b, threads, fast, rounds_float64) for b in selection.candidates(name)])
+        targets = [Target(b, threads, fast, rounds_float64) for b in selection.candidates(name)]
+        self._adopt(Recipe(source, name, threads, math), targets)
 
-    def _adopt(self, source: Source, candidates: Sequence[Target]) -> None:
-        self._source = source
-        self._parcels: dict[tuple[DType, ...], Any] = {}  # what Dask's workers get, by the inputs' types
+    def _adopt(self, recipe: Recipe, candidates: Sequence[Target]) -> None:
+        self._recipe = recipe
+        self._source = source = recipe.source
         self._variants: dict[frozenset[str], Model] = {}
         self._executors = [
             Executor(partial(source.trace, target.backend), target, source.generalise)
@@ -66,7 +80,7 @@ class Model:
         ]
 
     def _for(self, feeds: Mapping[str, Any]) -> Model:
-        """It, or if the feeds replace some defaults, a model that has those as inputs."""
+        """This model, or a variant of it whose inputs include the defaults that the feeds replace."""
         defaults = self._source.defaults
         if not (
             defaults
@@ -76,13 +90,13 @@ class Model:
             return self
         if (variant := self._variants.get(names)) is None:
             variant = object.__new__(Model)
-            variant._request = self._request
-            variant._adopt(self._source.feeding(names), [executor.target for executor in self._executors])
+            recipe = replace(self._recipe, source=self._source.feeding(names))
+            variant._adopt(recipe, [executor.target for executor in self._executors])
             self._variants = dict([*self._variants.items(), (names, variant)][-_MOST_VARIANTS:])
         return variant
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Model, (self._source, *self._request)
+        return Model, (self._source, self._recipe.backend, self._recipe.threads, self._recipe.math)
 
     def __repr__(self) -> str:
         return f"Model(inputs={self.inputs}, outputs={self.outputs}, backend={self.backend!r})"
@@ -109,11 +123,12 @@ class Model:
         """
         with blamed_on("run"):
             if (model := self._for(feeds)) is self:
-                if isinstance(feeds, Mapping) and _holds_dask_array(feeds):
-                    from .blocks import map_blocks
-
-                    return map_blocks(self, {name: feeds.get(name) for name in self._names(feeds)})
-                values = self._admitted(feeds, self._executors[0].target.backend)
+                backend = self._executors[0].target.backend
+                for mapper in MAPPERS:
+                    if isinstance(feeds, Mapping) and mapper.accepts(feeds):
+                        ordered = {name: feeds.get(name) for name in self._names(feeds)}
+                        return mapper.run(self._recipe, backend, ordered)
+                values = self._admitted(feeds, backend)
         return self._run(values) if model is self else model.run(feeds)
 
     def _run(self, values: Sequence[Value]) -> dict[str, Any]:
@@ -165,7 +180,7 @@ class Model:
         return kind(backend.name, backend.device, target=target, **fields)
 
     def _run_once(self, values: Sequence[Value], backend: Backend, runner: Backend) -> dict[str, Array]:
-        """In a plan of its own, traced for `backend`. What is random is the same each time."""
+        """Trace for `backend` and run on `runner`, in a fresh plan and with a fixed random seed."""
         target, random_bytes = self._executors[0].target, np.random.default_rng(0).bytes
         target = replace(target, backend=runner, rounds_float64=target.fast, random_bytes=random_bytes)
         executor = Executor(partial(self._source.trace, backend), target, self._source.generalise)
@@ -176,7 +191,7 @@ class Model:
         return source.admit([fed(source, name, feeds.get(name), backend) for name in self._names(feeds)])
 
     def _names(self, feeds: Mapping[str, Any]) -> Iterable[str]:
-        """Those of the inputs, in order, which must be those of the feeds."""
+        """The inputs' names, in order. Raises unless the feeds match them."""
         names = self._source.inputs
         if not isinstance(feeds, Mapping):
             raise InvalidArgument(

@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 from dask.system import CPU_COUNT
 
+from ..api.model import Model, Recipe
 from ..ir.dtypes import Array
 from ..ir.errors import InvalidArgument, Unsupported
 from ..ir.spec import Spec
-from .model import Math, Model
-from .source import Source
 
 MOST_MODELS = 8  # that a process keeps compiled
 _building = threading.Lock()
@@ -25,20 +24,19 @@ class Parcel:
     """A model that is not built yet, and so can pass through a scheduler that lacks its backend."""
 
     key: str
-    source: Source = field(compare=False)
-    request: tuple[str, int | None, Math] = field(compare=False)
+    recipe: Recipe = field(compare=False)
 
 
 @lru_cache(MOST_MODELS)
 def _built(parcel: Parcel) -> Model:
-    backend, threads, math = parcel.request
-    return Model(parcel.source, backend, threads or _spare_cores() + 1, math)
+    recipe = parcel.recipe
+    return Model(recipe.source, recipe.backend, recipe.threads or _spare_cores() + 1, recipe.math)
 
 
 def _spare_cores() -> int:
-    """Those of this worker's share of its host that are left when each of its threads runs a task.
+    """This worker's share of its host's cores, less one for each of its task threads.
 
-    They need no further dividing, since a process has one team of helpers, which serves one run at a time.
+    A run may take them all, since a process has one pool of helper threads, which serves one run at a time.
     """
     try:
         worker = sys.modules["distributed"].get_worker()
@@ -56,13 +54,13 @@ def _spare_cores() -> int:
 class Job:
     """One call of a model, as the function of its tasks."""
 
-    is_cut: Mapping[str, bool]  # for each input: whether it comes in blocks
+    is_blocked: Mapping[str, bool]  # for each input: whether it comes in blocks
     outputs: Mapping[str, Spec]  # of one item
     step: int | None  # the model's batch size, if that is fixed
 
     def __call__(self, parcel: Parcel, *arrays: Any) -> tuple[Array, ...]:
-        feeds = dict(zip(self.is_cut, arrays, strict=True))
-        lengths = {name: len(array) for name, array in feeds.items() if self.is_cut[name]}
+        feeds = dict(zip(self.is_blocked, arrays, strict=True))
+        lengths = {name: len(array) for name, array in feeds.items() if self.is_blocked[name]}
         if len(set(lengths.values())) > 1:
             raise InvalidArgument(
                 f"run: the blocks have the lengths {lengths}; expected one. Call compute_chunk_sizes() first"

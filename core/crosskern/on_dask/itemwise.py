@@ -17,8 +17,8 @@ from ..ir.graph import needed_for
 from ..ir.sizes import Bound, Guard, Size, Symbolic, is_fixed, key, present, same
 from ..ir.spec import Spec
 from ..ir.views import Buffer, View
-from ..passes.mixing import Items
 from ..runtime.plan import Trace
+from .mixing import Items
 
 BATCH = "batch"
 _MOST_ITEMS = 4099  # that a graph is examined for: a whole data set may be past the limits on a tensor
@@ -28,7 +28,7 @@ _LIMIT = 2**31 - 1  # a comparison with this or more is about those limits
 def item_specs(
     trace: Trace, inputs: Sequence[Spec | Array], lengths: Collection[int], *, is_free: bool
 ) -> dict[str, Spec]:
-    """Each output's spec without its batch axis. Raises `Unsupported` if the batch cannot be cut.
+    """Each output's spec without its batch axis. Raises `Unsupported` if the batch cannot run in blocks.
 
     The inputs that have the batch are specs that begin with `BATCH`. `lengths` are the numbers of items that
     must be treated alike.

@@ -1,55 +1,63 @@
-"""Maps a model lazily over the blocks of Dask arrays."""
+"""Builds the Dask graph of one call: a task for each block of the batch."""
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from operator import getitem
 from typing import Any
 from uuid import uuid4
+from weakref import WeakKeyDictionary
 
 import dask.array as da
 import numpy as np
 from dask.delayed import delayed
 
+from ..api.function import Function
+from ..api.model import Recipe
+from ..api.source import Source
+from ..api.tensor import runnable
+from ..ir.backend import Backend
 from ..ir.dtypes import Array, DType
 from ..ir.errors import Error, InvalidArgument, Unsupported
 from ..ir.spec import Spec
 from ..runtime.values import as_array, on_host
-from .function import Function
 from .itemwise import BATCH, item_specs
-from .model import Model
-from .tensor import runnable
 from .workers import Job, Parcel
 
-_ANY_LENGTHS = 1, 2, 3, 2**30  # which stand for those that are unknown
+_ANY_LENGTHS = 1, 2, 3, 2**30  # block lengths that are tried in place of unknown ones
+
+# What the workers get of each model that is alive, by its inputs' types.
+_parcels: WeakKeyDictionary[Recipe, dict[tuple[DType, ...], Any]] = WeakKeyDictionary()
 
 
-def map_blocks(model: Model, feeds: Mapping[str, Any]) -> dict[str, da.Array]:
+def map_blocks(recipe: Recipe, backend: Backend, feeds: Mapping[str, Any]) -> dict[str, da.Array]:
     """`feeds` are in the order of the model's inputs."""
-    if containers := [name for name in feeds if name in (*model._source.sequences, *model._source.optionals)]:
+    source = recipe.source
+    if containers := [name for name in feeds if name in (*source.sequences, *source.optionals)]:
         raise Unsupported(
             f"the inputs {containers} are sequences or optionals, which cannot go with Dask arrays"
         )
     arrays = {n: v if isinstance(v, da.Array) else on_host(runnable(n, v)).copy() for n, v in feeds.items()}
-    cut = {name: array for name, array in arrays.items() if isinstance(array, da.Array) and array.ndim}
-    if not cut:
+    blocked = {name: array for name, array in arrays.items() if isinstance(array, da.Array) and array.ndim}
+    if not blocked:
         raise InvalidArgument("its Dask arrays are scalars; expected one with a batch axis, or compute them")
     # A function's specs only tell how it was last called.
-    specs = {} if isinstance(model._source, Function) else model.inputs
+    specs = {} if isinstance(source, Function) else source.inputs
     declared = {name: spec.shape[0] for name, spec in specs.items() if spec and spec.shape}
-    batches = {declared.get(name) for name in cut} - {None}
+    batches = {declared.get(name) for name in blocked} - {None}
     for name, array in arrays.items():
-        if name not in cut and array.ndim and declared.get(name) in batches - {len(array)}:
-            cut[name] = da.from_array(array, chunks=-1, name=False)
+        if name not in blocked and array.ndim and declared.get(name) in batches - {len(array)}:
+            blocked[name] = da.from_array(array, chunks=-1, name=False)
     step = next((size for size in batches if isinstance(size, int)), None)
-    cut = _aligned(cut, step)
-    outputs, dtypes = _examined(model, arrays | cut, cut, step)
-    job = Job({name: name in cut for name in arrays}, outputs, step)
-    return _mapped(job, _parcel(model, dtypes), arrays | cut)
+    blocked = _aligned(blocked, step)
+    outputs, dtypes = _examined(source, backend, arrays | blocked, blocked, step)
+    job = Job({name: name in blocked for name in arrays}, outputs, step)
+    return _mapped(job, _parcel(recipe, dtypes), arrays | blocked)
 
 
 def _aligned(arrays: Mapping[str, da.Array], step: int | None) -> dict[str, da.Array]:
-    """With the same blocks along axis 0, which are those of the most finely cut, and one along the others."""
+    """Rechunked to the blocks of the most finely chunked one along axis 0, and to one along the others."""
     for name, array in arrays.items():
         if math.isnan(sum(array.shape[1:])):
             raise InvalidArgument(
@@ -79,30 +87,32 @@ def _aligned(arrays: Mapping[str, da.Array], step: int | None) -> dict[str, da.A
 
 
 def _examined(
-    model: Model, arrays: Mapping[str, Any], cut: Mapping[str, da.Array], step: int | None
+    source: Source,
+    backend: Backend,
+    arrays: Mapping[str, Any],
+    blocked: Mapping[str, da.Array],
+    step: int | None,
 ) -> tuple[dict[str, Spec], tuple[DType, ...]]:
     """The outputs for one item, and the types that the model takes the inputs in."""
-    chunks = next(iter(cut.values())).chunks[0]
+    chunks = next(iter(blocked.values())).chunks[0]
     block, lengths = (2, _ANY_LENGTHS) if math.isnan(sum(chunks)) else (max(chunks), (*chunks, sum(chunks)))
 
     def like_a_block(name: str, array: da.Array) -> Array:
         shape = (step or block, *array.shape[1:]) if array.ndim else ()
         return np.broadcast_to(as_array(name, np.zeros((), array.dtype)), shape)
 
-    values = model._source.admit(
-        [like_a_block(n, a) if isinstance(a, da.Array) else a for n, a in arrays.items()]
-    )
+    values = source.admit([like_a_block(n, a) if isinstance(a, da.Array) else a for n, a in arrays.items()])
     inputs = [
         Spec((BATCH, *value.shape[1:])[: array.ndim], value.dtype)
         if isinstance(array, da.Array)
         else on_host(value)
         for array, value in zip(arrays.values(), values, strict=True)
     ]
-    trace = partial(model._source.trace, model._executors[0].target.backend)
+    trace = partial(source.trace, backend)
     try:
         outputs = item_specs(trace, inputs, {step} if step else set(lengths) - {0} or {2}, is_free=not step)
     except Error as error:
-        if whole := [name for name, array in arrays.items() if name not in cut and array.ndim]:
+        if whole := [name for name, array in arrays.items() if name not in blocked and array.ndim]:
             error.args += (
                 f"Each block gets all of {whole}. Make a Dask array of what has a row for each item.",
             )
@@ -114,13 +124,14 @@ def _examined(
     return outputs, tuple(value.dtype for value in values)
 
 
-def _parcel(model: Model, dtypes: tuple[DType, ...]) -> Any:
+def _parcel(recipe: Recipe, dtypes: tuple[DType, ...]) -> Any:
     """One key of the graph, however often the model is called."""
-    if dtypes not in model._parcels:
-        source = model._source.for_types(dtypes) if isinstance(model._source, Function) else model._source
-        parcel = Parcel(f"crosskern-model-{uuid4().hex}", source, model._request)
-        model._parcels.setdefault(dtypes, delayed(parcel, name=parcel.key, traverse=False))
-    return model._parcels[dtypes]
+    parcels = _parcels.setdefault(recipe, {})
+    if dtypes not in parcels:
+        source = recipe.source.for_types(dtypes) if isinstance(recipe.source, Function) else recipe.source
+        parcel = Parcel(f"crosskern-model-{uuid4().hex}", replace(recipe, source=source))
+        parcels.setdefault(dtypes, delayed(parcel, name=parcel.key, traverse=False))
+    return parcels[dtypes]
 
 
 def _mapped(job: Job, parcel: Any, arrays: Mapping[str, Any]) -> dict[str, da.Array]:

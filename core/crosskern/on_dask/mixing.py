@@ -1,7 +1,7 @@
 """Finds where an item's result depends on the other items of its batch, or on its place among them.
 
-`batches` asks whether a graph may run in parts of one memory layout, and a no costs only speed. A no here
-refuses the model, so this follows the items through any layout.
+`passes.batches` asks much the same, but gives up on an unusual layout, which costs only speed. Giving up here
+would refuse the model, so this follows the items through any layout.
 """
 
 from collections.abc import Collection, Sequence

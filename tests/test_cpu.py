@@ -137,7 +137,7 @@ def test_the_kernels_compile_for_neon(monkeypatch):
     machine = binding.Target.from_triple("aarch64-unknown-linux-gnu").create_target_machine(features="+neon")
     listings = {}
 
-    def assemble(identity, emit):
+    def assemble(identity, emit, *_):
         if identity not in listings:
             emit(module := ir.Module(), "kernel")
             listings[identity] = machine.emit_assembly(binding.parse_assembly(str(module)))

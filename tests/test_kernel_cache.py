@@ -2,15 +2,24 @@
 
 import errno
 import os
+import shutil
 import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
+import grimp
+import numpy as np
 import pytest
+from llvmlite import ir
 
-from crosskern_cpu import jit, store
+import crosskern as ck
+import crosskern_cpu
+from crosskern import ops
+from crosskern_cpu import jit, sources, store, threads
+from crosskern_cpu.program import Program
+from tests.arrays import values
 
 RELU = "import crosskern as ck; assert ck.ops.relu([-1.0, 2.0], backend='cpu').tolist() == [0, 2]"
 NAME = store.PREFIX + "00"
@@ -115,15 +124,75 @@ def test_a_read_only_cache_is_still_read():
         assert store.read(NAME) == b"code"
 
 
-def test_the_key_covers_versions_source_and_cpu(tmp_path, monkeypatch):
-    assert [folder.name for folder in jit._SOURCES] == ["crosskern_cpu", "ir"]
-    monkeypatch.setattr(jit, "_SOURCES", [tmp_path])
-    key = jit._fingerprint.__wrapped__
+def test_the_key_covers_versions_and_cpu(monkeypatch):
+    key = jit._toolchain.__wrapped__
     keys = {key(), key()}
-    (tmp_path / "emitter.py").write_text("changed")
-    keys.add(key())
     for library in jit.numba, jit.llvmlite:
         monkeypatch.setattr(library, "__version__", "0")
         keys.add(key())
     monkeypatch.setattr(jit._Codegen, "magic_tuple", lambda _: ("another", "cpu", ""))
-    assert len(keys | {key()}) == 5
+    assert len(keys | {key()}) == 4
+
+
+def test_an_edit_recompiles_only_the_kernels_that_depend_on_it(root, tmp_path):
+    site = tmp_path / "site"
+    for package in ck, crosskern_cpu:
+        shutil.copytree(package.__path__[0], site / package.__name__)
+
+    def compiled_after_editing(*paths):
+        before = files(root)
+        for path in paths:
+            with open(site / path, "a") as file:
+                file.write("# an edit\n")
+        assert relu(f"import sys; sys.path.insert(0, {str(site)!r})") == 0
+        return len(files(root).items() - before.items())
+
+    assert compiled_after_editing() == 2  # relu's, and the one that runs a plan
+    unrelated = "crosskern_cpu/backend.py", "crosskern_cpu/kernels/product.py", "crosskern/ir/primitives.py"
+    assert compiled_after_editing(*unrelated, "crosskern_cpu/kernels/elementwise.py") == 1
+    assert compiled_after_editing("crosskern/ir/dtypes.py") == 2
+
+
+def test_every_import_is_seen():
+    graph = grimp.build_graph("crosskern", "crosskern_cpu", cache_dir=None)
+    modules = {name for name in graph.modules if f"{name}.".startswith(("crosskern_cpu.", "crosskern.ir."))}
+    assert sources._files().keys() == modules
+    for module in modules:
+        seen = {origin for origin, _ in sources._imports(module)}
+        assert graph.find_modules_directly_imported_by(module) <= seen & modules
+
+
+def modules_run_by(function, *arguments):
+    names, profiler = set(), sys.getprofile()
+    sys.setprofile(lambda frame, *_: names.add(frame.f_globals.get("__name__", "")))
+    try:
+        function(*arguments)
+    finally:
+        sys.setprofile(profiler)
+    return {name for name in names if name.startswith("crosskern")}
+
+
+def test_an_emitter_runs_no_code_that_its_key_leaves_out(monkeypatch):
+    ran = {}
+
+    def watch(identity, emit, *emitters):
+        if (kernel := (*emitters, identity.split("(")[1])) not in ran:
+            ran[kernel] = modules_run_by(emit, ir.Module(), "kernel")
+            assert ran[kernel] <= sources.dependencies(emit.__module__, *emitters), kernel
+        return 0
+
+    x, w = values(2, 32, 28, 28), values(32, 32, 3, 3)
+    cases = [
+        (lambda x: ops.max_pool(ops.conv(x, w, pads=1), kernel_shape=3), x),
+        (lambda x: (ops.softmax(x), ops.cumsum(x, 1), *ops.topk(x, 9), ops.gather(x, np.array([1, 0]))), x),
+        (lambda x: ops.attention(x, x, x), values(1, 4, 128, 64)),
+        (lambda x: ops.non_max_suppression(x, values(1, 1, 9), 3, 0.5), values(1, 9, 4)),
+    ]
+    threads.runner()  # which is kept, so it must be the real one
+    monkeypatch.setattr(jit, "address_of", watch)
+    monkeypatch.setattr(Program, "__call__", mock.Mock(side_effect=InterruptedError))  # it has no code to run
+    for function, array in cases:
+        with pytest.raises(InterruptedError):
+            ck.compile(function, backend="cpu")(array)
+    kernels = {name for name in sources._files() if name.startswith("crosskern_cpu.kernels.")}
+    assert not kernels - set().union(*ran.values()), "each module of kernels needs a case here"

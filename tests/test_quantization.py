@@ -259,7 +259,7 @@ def test_the_product_compiles_for_other_processors(triple, features, host, instr
     machine = binding.Target.from_triple(triple).create_target_machine(features=features)
     listings = []
 
-    def assemble(identity, emit):
+    def assemble(identity, emit, *_):
         emit(module := ir.Module(), "kernel")
         listings.append(machine.emit_assembly(binding.parse_assembly(str(module))))
         return 0

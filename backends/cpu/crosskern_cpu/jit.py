@@ -11,7 +11,6 @@ import os
 import sys
 from collections.abc import Callable
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import llvmlite
@@ -21,13 +20,11 @@ from numba.core.codegen import JITCodeLibrary, JITCPUCodegen
 from numba.core.compiler_lock import global_compiler_lock
 from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
-import crosskern.ir
 from crosskern.ir.approximations import APPROXIMATIONS
 
-from . import store
+from . import sources, store
 from .machine import Host, describe
 
-_SOURCES = [Path(__file__).parent, *map(Path, crosskern.ir.__path__)]  # of all that emits code
 # What kernels call, or LLVM does for them where the CPU has no instruction.
 LIBM = [
     name + kind
@@ -89,26 +86,26 @@ def _assemble(text: str) -> str:
 
 
 @cache
-def _fingerprint() -> bytes:
-    """Stands for everything but a kernel's identity that its machine code depends on."""
+def _toolchain() -> bytes:
+    """Stands for the compiler and the CPU."""
     versions = sys.implementation.cache_tag, numba.__version__, llvmlite.__version__
-    digest = hashlib.sha256(repr((versions, _machine())).encode())
-    for folder in _SOURCES:
-        for source in sorted(folder.rglob("*.py")):
-            digest.update(source.read_bytes())
-    return digest.digest()
+    return hashlib.sha256(repr((versions, _machine())).encode()).digest()
 
 
 def compiled_count() -> int:
     return len(_loaded)
 
 
-def address_of(identity: str, emit: Callable[[ir.Module, str], None]) -> int:
-    """The function that `emit(module, name)` defines. Calls with one identity must define the same."""
+def address_of(identity: str, emit: Callable[[ir.Module, str], None], *emitters: str) -> int:
+    """The function that `emit(module, name)` defines. Calls with one identity must define the same.
+
+    `emitters` names the modules whose code `emit` runs, though its own module does not import them.
+    """
     if identity not in _loaded:
         with global_compiler_lock:
             if identity not in _loaded:
-                name = store.PREFIX + hashlib.sha256(_fingerprint() + identity.encode()).hexdigest()[:32]
+                key = _toolchain() + sources.digest(__name__, emit.__module__, *emitters) + identity.encode()
+                name = store.PREFIX + hashlib.sha256(key).hexdigest()[:32]
                 library = _read(name) or _compile(name, emit)
                 _loaded[identity] = library.get_pointer_to_function(name), library
     return _loaded[identity][0]

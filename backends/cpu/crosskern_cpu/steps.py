@@ -72,7 +72,7 @@ class Step:
             self.kernel.emit(Frame(code, *variant[1:], len(self.constants)))
             code.finish()
 
-        return jit.address_of(repr(variant), emit)
+        return jit.address_of(repr(variant), emit, type(self.kernel).__module__)
 
     def _variant(self, specialize: bool) -> tuple[Kernel, list[StaticView], dict[str, int | None]]:
         """All that the code depends on."""

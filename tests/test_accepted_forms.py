@@ -238,6 +238,28 @@ def test_an_exported_atan2_has_its_value_at_the_origin(spelling, backend):
     assert_close(ck.load(parsed(ATAN2 % SPELLINGS[spelling]), backend=backend)(y, x), np.arctan2(y, x))
 
 
+@pytest.mark.parametrize("guard", ["Identity(b)", "Where(bad, zero, b)"])
+@pytest.mark.parametrize("transform", ["STFT(signal, step, , length)", "DFT<axis=-2, onesided=1>(signal)"])
+def test_the_phase_of_a_negative_real_bin_is_pi(transform, guard, backend):
+    proto = parsed(
+        f"""(float[1, 5, 1] signal) => (angle) <float zero = {{0}}, float pi = {{3.1415927}},
+        int64 step = {{1}}, int64 length = {{5}}, int64 real = {{0}}, int64 imaginary = {{1}}> {{
+        s = {transform} t = Squeeze(s) x = Gather<axis=1>(t, real) y = Gather<axis=1>(t, imaginary)
+        q = Div(y, x) a = Atan(q) left = Less(x, zero) up = Greater(y, zero) p = Add(a, pi) m = Sub(a, pi)
+        w = Where(up, p, m) b = Where(left, w, a) {"bad = IsNaN(b)" * ("bad" in guard)} angle = {guard} }}""",
+        17,
+    )
+    signal = floats([-3, 1, -2, 4, -5])
+    assert_close(
+        ck.load(proto, backend=backend)(signal[None, :, None]), np.angle(np.fft.rfft(signal)), scale=10
+    )
+
+
+def test_any_other_atan2_keeps_the_files_value_on_the_negative_axis():
+    feeds = {"y": floats([0, -0.0]), "x": floats([-1, -1])}
+    assert_as_in_onnx_runtime(parsed(ATAN2 % SPELLINGS["PyTorch"]), "reference", feeds)
+
+
 @pytest.mark.parametrize(
     "rest",
     [

@@ -72,7 +72,7 @@ def _downloaded(repository: str, name: str) -> Path:
         )  # fails at once; a download would retry
         return Path(hf_hub_download(repository, name))
     except Exception as error:  # which ones depends on the HTTP client of the installed version
-        raise Absent(f"the voice can't be downloaded ({error})") from error
+        raise Absent(f"{repository} can't be downloaded ({error})") from error
 
 
 def phoneme_feeds(text: str, scales: tuple[float, float, float] = REPEATABLE) -> Feeds:

@@ -1,4 +1,4 @@
-"""Trained models that their publishers exported: MiniLM in 8 and 16 bits, and a Piper voice."""
+"""Trained models that their publishers exported: MiniLM in 8 and 16 bits, a Piper voice, and Kokoro."""
 
 import numpy as np
 import onnx
@@ -50,3 +50,27 @@ def test_piper_with_noise_says_it_differently_each_time(voice):
         assert 0.3 < sound.std() / plain.std() < 3
         # Speech changes little from one sample to the next, unlike noise.
         assert np.diff(sound.ravel()).std() < 0.7 * sound.std()
+
+
+def test_kokoro(compiling_backend):
+    """It reads the phases of bins that hold only rounding errors, so ONNX Runtime's own waveforms differ by
+    half their size. The halves on either side of its STFT are therefore compared apart."""
+    proto = onnx.load(speech.kokoro())
+    [stft] = (node for node in proto.graph.node if node.op_type == "STFT")
+    spectrum = stft.output[0]
+    proto.graph.output.add().name = spectrum
+    utterances = [speech.kokoro_feeds(seed) for seed in (1, 14)]  # on `cpu` the second has a bin of exactly 0
+    session = peers.cpu_session(proto, 1, {})
+    expected = [session.run(None, feeds) for feeds in utterances]
+
+    model = ck.load(proto, backend=compiling_backend)
+    for feeds, (sound, bins) in zip(utterances, expected, strict=True):
+        results = model.run(feeds)
+        assert relative_error(results[spectrum], bins) <= 1e-2
+        assert 0.67 < results["waveform"].std() / sound.std() < 1.5
+
+    proto.graph.input.append(onnx.helper.make_tensor_value_info(spectrum, 1, [1, "frames", 11, 2]))
+    stft.output[0] = "unused"
+    model = ck.load(proto, backend=compiling_backend)
+    for feeds, (sound, bins) in zip(utterances, expected, strict=True):
+        assert relative_error(model.run(feeds | {spectrum: bins})["waveform"], sound) <= SPEECH_TOLERANCE

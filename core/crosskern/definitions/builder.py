@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
@@ -19,10 +18,8 @@ from ..ir.sizes import Scope, Shape, Size, Symbolic, agree, derived, is_fixed, l
 from ..ir.spec import Spec
 from ..ir.views import Buffer, View
 from ..reference.folding import Folder
+from .runner import Runner
 from .static import Statics, as_constant, decoding, encoded, is_small, numbers
-
-if TYPE_CHECKING:
-    from .control import Detour, Loop
 
 MOST_ELEMENTS = 2**40
 MOST_AXES = 32
@@ -34,41 +31,12 @@ class Undecided(Exception):
     """A definition needs the values of a tensor, and no input has been seen yet."""
 
 
-class Runner(Protocol):
-    """Runs the graph while it is being built, wherever the rest of it depends on what has been computed."""
-
-    def read(self, buffers: Sequence[Buffer]) -> list[Array]:
-        """Their elements, each as a new free dimension."""
-
-    def loop(self, loop: Loop) -> list[View]:
-        """The last states, then the stacked outputs."""
-
-    def detour(self, detour: Detour) -> list[View]: ...
-
-    def on_host(
-        self,
-        function: Callable[..., Any],
-        views: Sequence[View],
-        sizes: Sequence[Size] = (),
-        guess: Callable[..., Sequence[Size | None]] = ...,
-    ) -> View:
-        """`function(*values, *sizes)` on each run. It passes tensors on, and does not look inside them.
-
-        `guess` takes the same arguments, and gives those of the result's sizes that are likely to last.
-        """
-
-    def joined(self, sequence: View, axis: int, new_axis: bool) -> View:
-        """The tensors of a sequence that is not empty, concatenated or stacked."""
-
-    def entropy(self) -> View: ...
-
-
 class Builder:
-    """With no runner it is guessing: no input has been seen, and the free dimensions have stand-ins."""
+    """Collects nodes. Without a runner no input has been seen, so the free dimensions have stand-ins."""
 
-    def __init__(self, runner: Runner | None = None, *, stand_in: int = 0, hopeful: bool = False) -> None:
+    def __init__(self, runner: Runner | None = None, *, stand_in: int = 0, speculate: bool = False) -> None:
         self.runner = runner
-        self.hopeful = hopeful  # whether a faster way is worth a guard that later shapes may well fail
+        self.speculate = speculate  # whether to take a faster way even if later shapes may fail its guard
         self.stand_in = stand_in  # for a count that would be computed; if 0, that is `Undecided`
         self.scope = Scope(guessing=runner is None)
         self.nodes: list[Node] = []
@@ -180,7 +148,7 @@ def entropy() -> View:
 
 @contextmanager
 def holding(tensors: Callable[[], Iterable[View]]) -> Iterator[None]:
-    """Say which tensors may yet be used. Any other would be computed again after a cut in the graph."""
+    """Say which tensors may yet be used. Any other would be computed again after a graph break."""
     holders = current().holders
     holders.append(tensors)
     try:
@@ -241,8 +209,8 @@ def elementwise(function: Callable[..., Expr], *operands: View) -> View:
 def shared_order(views: Sequence[View]) -> Sequence[int] | None:
     """The memory order for a result that is made of these views.
 
-    It follows the least broadcast one. Another innermost axis wins over the plain layout, since an operator
-    chose it. The order of the other axes matters little, so there the plain one wins, as outputs have it.
+    It follows the least broadcast view. On a tie it prefers one whose innermost axis is not its last, since
+    an operator chose that layout, and then one in C order, which is what outputs have.
     """
 
     def claim(view: View) -> tuple[int, bool, bool]:

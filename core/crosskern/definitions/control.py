@@ -1,8 +1,6 @@
-"""Loops and branches. A short loop is unrolled. Any other cuts the graph, and has a graph of its own."""
+"""Loops and branches. A short loop is unrolled. Any other breaks the graph, and has a graph of its own."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -12,40 +10,10 @@ from ..ir.sizes import Size, agree, is_fixed
 from ..ir.spec import Spec
 from ..ir.views import View
 from .builder import Undecided, current, holding
+from .runner import Body, Loop, Turn
 from .slicing import concat
 
 MOST_UNROLLED = 4  # turns
-
-
-class Turn(NamedTuple):
-    """What one turn of a loop comes to. Its outputs must have the same shapes on every turn."""
-
-    states: Sequence[View]
-    outputs: Sequence[View] = ()
-
-
-# Takes the number of the turn as an int64 scalar, the states, and the tensors that every turn shares.
-# It may close over constants, but over no other view and no free size: those belong to the outer graph.
-Body: TypeAlias = Callable[[View, Sequence[View], Sequence[View]], Turn]
-
-
-@dataclass(frozen=True)
-class Loop:
-    body: Body
-    count: Size | None  # of turns, at most
-    states: Sequence[View]
-    shared: Sequence[View]
-    is_conditional: bool  # if so, it goes on while the first state, one bool, is true
-    declared: Sequence[Spec | None]  # the outputs of a turn, for where there is none and the body cannot tell
-
-
-@dataclass(frozen=True)
-class Detour:
-    """A part of the graph with plans of its own, so that a guard which fails in it rebuilds no other part."""
-
-    function: Callable[[Sequence[View]], Sequence[View]]  # of `shared`; it may close over as much as a `Body`
-    shared: Sequence[View]
-    seen: dict[tuple[int, int], object]  # by result and axis, what its size was in earlier plans
 
 
 def repeat(

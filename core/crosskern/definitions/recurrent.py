@@ -20,11 +20,12 @@ from . import activations as standard
 from .arithmetic import add, mul
 from .builder import elementwise, filled, iota, note, reshaped
 from .comparisons import where
-from .control import MOST_UNROLLED, Turn, repeat
+from .control import MOST_UNROLLED, repeat
 from .conversions import converted
 from .linear import matmul
 from .operator import operator
 from .parameters import PLAIN, Checked, Floats, Indices, require_shape
+from .runner import Turn
 from .shaping import cast
 from .slicing import concat, gather
 

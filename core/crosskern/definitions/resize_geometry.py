@@ -74,7 +74,7 @@ def by_scale(size: Size, scale: float) -> Stretch:
 def to_size(size: Size, outputs: Size) -> Stretch:
     """A whole factor has faster ways, so it is worth a guard where it is likely to last."""
     factor = max(present(outputs) // max(present(size), 1), 1)
-    may_last = current().hopeful and (factor == 1 or not (is_fixed(size) or is_fixed(outputs)))
+    may_last = current().speculate and (factor == 1 or not (is_fixed(size) or is_fixed(outputs)))
     excess = outputs - size * factor
     if same(excess, 0) or (may_last and present(excess) == 0 and excess == 0):
         return Stretch(size, size * factor, factor, 1)

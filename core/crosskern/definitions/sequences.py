@@ -2,7 +2,7 @@
 
 A sequence is a view of objects with one axis. While its tensors are known one by one, it is `Listed` or
 `Parts`: then its operators only pick views, and cost nothing. Any other is a list on the host, whose tensors
-stay on the device, and each operator on it cuts the graph.
+stay on the device, and each operator on it breaks the graph.
 
 An optional that holds something is that thing. An absent one is a scalar view of objects.
 """
@@ -18,10 +18,11 @@ from ..ir.errors import InvalidArgument
 from ..ir.expressions import constant
 from ..ir.sizes import Size, ceil_div, is_fixed, same, smaller
 from ..ir.views import Buffer, View
-from .builder import Runner, Undecided, current, filled, read
-from .control import Turn, repeat
+from .builder import Undecided, current, filled, read
+from .control import repeat
 from .operator import operator
 from .parameters import Anything, Checked, Indices, OneSize, Takes, axis_of, kind_of, one_size
+from .runner import Runner, Turn
 from .slicing import concat, split
 
 Tensors: TypeAlias = Annotated[View, Takes((OBJECT,), "apart")]

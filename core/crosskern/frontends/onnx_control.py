@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..definitions.builder import Undecided, current, read
-from ..definitions.control import Detour, Turn, repeat
+from ..definitions.control import repeat
 from ..definitions.parameters import axis_of, kind_of, require_length, require_tensor, single
+from ..definitions.runner import Detour, Turn
 from ..definitions.sequences import collected, length_of, sequence_at
 from ..definitions.slicing import gather
 from ..ir.dtypes import BOOL, INT64, OBJECT, DType

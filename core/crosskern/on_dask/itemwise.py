@@ -9,7 +9,7 @@ from typing import NoReturn
 import numpy as np
 
 from ..definitions.builder import Builder, elementwise, spec_of
-from ..definitions.control import Detour, Loop, Turn
+from ..definitions.runner import Detour, Loop, Turn
 from ..ir.dtypes import BOOL, INT64, OBJECT, UINT32, Array
 from ..ir.errors import Unsupported
 from ..ir.expressions import select
@@ -17,7 +17,7 @@ from ..ir.graph import needed_for
 from ..ir.sizes import Bound, Guard, Size, Symbolic, is_fixed, key, present, same
 from ..ir.spec import Spec
 from ..ir.views import Buffer, View
-from ..runtime.plan import Trace
+from ..runtime.stages import Trace
 from .mixing import Items
 
 BATCH = "batch"

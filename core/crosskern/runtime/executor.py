@@ -3,22 +3,24 @@
 import os
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import cache
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from weakref import WeakSet
 
 import numpy as np
 
 from ..ir.errors import DeviceError
-from .plan import Plan, Trace
-from .stages import MOST_SHAPES, Binding, Dimensions, Mismatch, Progress
+from ..ir.views import View
+from .plan import Plan
+from .segmenter import Segmenter
+from .stages import MOST_SHAPES, Binding, Dimensions, Generalise, Mismatch, Progress, Trace
 from .support import Target
 from .values import Resident, Value
 
 MOST_PLANS = 8
-HOPEFUL_PLANS = 2  # later ones assume no more than they must
+SPECULATIVE_PLANS = 2  # later ones assume no more than they must
 
 
 def _exact_shapes(values: Sequence[Value]) -> list[Dimensions]:
@@ -33,7 +35,7 @@ def _key(values: Sequence[Value]) -> tuple[object, ...]:
 class Executor:
     trace: Trace
     target: Target
-    generalise: Callable[[Sequence[Value]], list[Dimensions]] = _exact_shapes
+    generalise: Generalise = _exact_shapes
     plans: list[Plan] = field(default_factory=list)  # the last one used comes first
     _direct: dict[tuple[object, ...], Binding] = field(default_factory=dict)
     _lock: threading.Lock = field(default_factory=threading.Lock)
@@ -52,8 +54,12 @@ class Executor:
             raise DeviceError.out_of_memory(self.target.backend.name, error) from None
 
     def direct(self, values: Sequence[Value]) -> Binding | None:
-        """What has run values of these shapes before, if it is a plan with no cut."""
+        """The binding that has run values of these shapes before, if its plan is a single segment."""
         return self._direct.get(_key(values))
+
+    def latest_outputs(self) -> Iterable[View]:
+        """Those of the plan that was used last. There are none before the first run."""
+        return self.plans[0].last.outputs.values() if self.plans else ()
 
     def prepare(self, values: Sequence[Value]) -> tuple[Binding, Sequence[Value]]:
         """Get as far as a plan's last segment. Returns that, and its inputs."""
@@ -71,8 +77,9 @@ class Executor:
             with self._lock:
                 if all(plan in tried for plan in self.plans):  # or another thread has built one meanwhile
                     progress = Progress(entropy)
-                    hopeful = len(self.plans) < HOPEFUL_PLANS
-                    plan = Plan(self.trace, self.generalise(values), values, self.target, progress, hopeful)
+                    nest, speculate = partial(_nested, self.target), len(self.plans) < SPECULATIVE_PLANS
+                    segmenter = Segmenter(self.target, progress, nest, speculate)
+                    plan = Plan(self.trace, self.generalise(values), values, segmenter)
                     return self._remember(plan, values, plan.last.bind(progress))
 
     def _remember(
@@ -85,6 +92,10 @@ class Executor:
         if not plan.stages:
             self._direct[_key(values)] = bound[0]
         return bound
+
+
+def _nested(target: Target, trace: Trace, generalise: Generalise) -> Executor:
+    return Executor(trace, replace(target, is_nested=True), generalise)
 
 
 _executors: WeakSet[Executor] = WeakSet()

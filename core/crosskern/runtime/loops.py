@@ -6,24 +6,25 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..definitions.builder import Builder, Undecided
-from ..definitions.control import Loop, uneven
+from ..definitions.control import uneven
+from ..definitions.runner import Loop
+from ..ir.backend import Backend
 from ..ir.dtypes import INT64, OBJECT
 from ..ir.errors import InvalidArgument, Unsupported
 from ..ir.sizes import Size
 from ..ir.spec import Spec
 from ..ir.views import View
 from .stages import Progress
-from .subplans import Joiner, Subplan
-from .support import Target
+from .subplans import Joiner, Nest, Subplan
 from .values import Resident, Value, on_host
 
 MOST_TURNS = 10_000_000
 
 
 class Looper:
-    def __init__(self, loop: Loop, target: Target) -> None:
-        self._loop, self._backend, self._join = loop, target.backend, Joiner(target)
-        self._body = Subplan(self._turn, [View.new((), INT64), *loop.states], loop.shared, target)
+    def __init__(self, loop: Loop, backend: Backend, nest: Nest) -> None:
+        self._loop, self._backend, self._join = loop, backend, Joiner(nest)
+        self._body = Subplan(self._turn, [View.new((), INT64), *loop.states], loop.shared, nest)
 
     def _turn(self, changing: Sequence[View], shared: Sequence[View]) -> list[View]:
         turn = self._loop.body(changing[0], changing[1:], shared)

@@ -1,4 +1,4 @@
-"""A backend that runs another and looks on, so that it sees every part of a plan: cuts and loops too."""
+"""A backend that runs another and looks on, so that it sees every segment of a plan, in loops too."""
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence

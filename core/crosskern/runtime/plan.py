@@ -1,21 +1,16 @@
 """One function of tensors, compiled for one backend.
 
-Where the rest of a graph depends on a value that the device computes, the graph is cut. What has been built
+Where the rest of a graph depends on a value that the device computes, the graph breaks. What has been built
 becomes a segment and is run, the value is read back as a free dimension, and the building goes on.
 """
 
-from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from collections.abc import Sequence
 
 from ..ir.graph import Graph
 from ..ir.sizes import Symbolic
-from ..ir.views import View
-from .cutter import Cutter, StageFailed
-from .stages import Dimensions, Mismatch, Progress
-from .support import Target
+from .segmenter import Segmenter, StageFailed
+from .stages import Dimensions, Mismatch, Progress, Trace
 from .values import Value
-
-Trace: TypeAlias = Callable[[Sequence[View]], dict[str, View]]  # adds nodes to the current graph
 
 
 class Plan:
@@ -25,22 +20,15 @@ class Plan:
     """
 
     def __init__(
-        self,
-        trace: Trace,
-        shapes: Sequence[Dimensions],
-        values: Sequence[Value],
-        target: Target,
-        progress: Progress,
-        hopeful: bool,
+        self, trace: Trace, shapes: Sequence[Dimensions], values: Sequence[Value], segmenter: Segmenter
     ) -> None:
-        cutter = Cutter(target, progress, hopeful)
         try:
-            with cutter.builder.activated():
-                inputs = list(map(cutter.input, shapes, values))
-                self.last = cutter.finish(trace(inputs), inputs)
+            with segmenter.builder.activated():
+                inputs = list(map(segmenter.input, shapes, values))
+                self.last = segmenter.finish(trace(inputs), inputs)
         except StageFailed as failure:
             raise failure.args[0] from None
-        self.stages, self._inputs = cutter.stages, inputs
+        self.stages, self._inputs = segmenter.stages, inputs
 
     @property
     def graph(self) -> Graph:

@@ -18,6 +18,8 @@ from .support import Target, summary, supported
 from .values import Resident, Value, on_host, reshaped
 
 Dimensions: TypeAlias = Sequence[int | str]  # a shape, with a name for each size that a plan leaves free
+Trace: TypeAlias = Callable[[Sequence[View]], dict[str, View]]  # adds nodes to the current graph
+Generalise: TypeAlias = Callable[[Sequence[Value]], list[Dimensions]]  # the shapes to build a plan for
 
 MOST_SHAPES = 256
 

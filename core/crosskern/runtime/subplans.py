@@ -1,8 +1,8 @@
 """A function with plans of its own, which a stage of another plan runs: a loop's body, or a branch."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Sequence
+from typing import Protocol, TypeAlias
 
 import numpy as np
 
@@ -11,12 +11,21 @@ from ..definitions.slicing import concat
 from ..ir.errors import InvalidArgument
 from ..ir.sizes import Size, Symbolic, key
 from ..ir.views import View
-from .executor import Executor
-from .stages import Dimensions
-from .support import Target
+from .stages import Dimensions, Generalise, Trace
 from .values import Value, reshaped
 
 _JOINED_AT_ONCE = 8
+
+
+class Nested(Protocol):
+    """An executor that runs inside a stage of another one's plan."""
+
+    def run(self, values: Sequence[Value], resident: bool) -> dict[str, Value]: ...
+
+    def latest_outputs(self) -> Iterable[View]: ...
+
+
+Nest: TypeAlias = Callable[[Trace, Generalise], Nested]  # makes one, on the same backend
 
 
 class Subplan:
@@ -30,15 +39,15 @@ class Subplan:
         function: Callable[[Sequence[View], Sequence[View]], Sequence[View]],
         changing: Sequence[View],
         shared: Sequence[View],
-        target: Target,
+        nest: Nest,
     ) -> None:
         self._function, self._shared = function, shared
         self.variables = [view for view in shared if view.data is None]
         self._outside = [*changing, *self.variables]
-        self.executor = Executor(self.trace, replace(target, is_nested=True), self._generalise)
+        self._executor = nest(self.trace, self._generalise)
 
     def __call__(self, values: Sequence[Value]) -> list[Value]:
-        return list(self.executor.run(values, resident=True).values())
+        return list(self._executor.run(values, resident=True).values())
 
     def trace(self, views: Sequence[View]) -> dict[str, View]:
         count = len(views) - len(self.variables)
@@ -60,15 +69,14 @@ class Subplan:
         return shapes
 
     def likely_shapes(self) -> list[list[Size | None]]:
-        """Of the last run's results, in the sizes outside, as far as they are just those."""
+        """The shapes of the last run's results in the outer graph's sizes, with None for any other size."""
         outside: dict[object, Size] = {key(size): size for view in self._outside for size in view.shape}
         return [
             [
                 outside.get(size.scope.name_of(size)) if isinstance(size, Symbolic) else size
                 for size in view.shape
             ]
-            for plan in self.executor.plans[:1]
-            for view in plan.last.outputs.values()
+            for view in self._executor.latest_outputs()
         ]
 
 
@@ -79,9 +87,8 @@ def _as_rows(values: Sequence[Value]) -> list[Dimensions]:
 class Joiner:
     """Joins any number of tensors of any shapes with one plan, a few at a time."""
 
-    def __init__(self, target: Target) -> None:
-        nested = replace(target, is_nested=True)
-        self._executor = Executor(lambda parts: {"": concat(*parts, axis=1)}, nested, _as_rows)
+    def __init__(self, nest: Nest) -> None:
+        self._executor = nest(lambda parts: {"": concat(*parts, axis=1)}, _as_rows)
 
     def __call__(self, parts: Sequence[Value], axis: int, new_axis: bool) -> Value:
         first, dtype = parts[0].shape, parts[0].dtype

@@ -4,8 +4,9 @@ Required arguments are positional, in the specification's order, and options are
 """
 
 from .builder import MLGraphBuilder
-from .context import ML, MLContext, MLTensor
+from .context import ML, MLContext
 from .graph import MLGraph
 from .operand import MLOperand
+from .tensors import MLTensor
 
 __all__ = ["ML", "MLContext", "MLGraph", "MLGraphBuilder", "MLOperand", "MLTensor"]

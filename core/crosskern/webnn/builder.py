@@ -14,10 +14,10 @@ from ..ir.dtypes import Array
 from ..ir.errors import InvalidArgument, blamed_on
 from ..ir.spec import Spec
 from ..ir.views import View
-from .context import MLContext, MLTensor
 from .graph import MLGraph, Recorded
 from .operand import Call, MLOperand, cast_number, contents, data_type_of, descriptor
 from .operators import Operators
+from .tensors import BaseContext, MLTensor
 from .translations import TRANSLATIONS
 from .translations.registry import NUMBER
 
@@ -25,8 +25,8 @@ from .translations.registry import NUMBER
 class MLGraphBuilder(Operators):
     """Makes operands, and graphs of them. Each operator takes a `label`, with which its errors begin."""
 
-    def __init__(self, context: MLContext) -> None:
-        if not isinstance(context, MLContext):
+    def __init__(self, context: BaseContext) -> None:
+        if not isinstance(context, BaseContext):
             raise InvalidArgument(f"MLGraphBuilder: context is {context!r}; expected an MLContext")
         self._context = context
         self._inputs: dict[str, MLOperand] = {}
@@ -113,7 +113,7 @@ def _typed_scalar(data_type: str, number: object) -> Array:
 
 
 def _copied(option: Any) -> Any:
-    """Since it is read again by `build`, when its owner may have changed it."""
+    """`build` reads an option again, and by then the caller may have changed it."""
     if isinstance(option, np.ndarray):
         return option.copy()
     return tuple(option) if isinstance(option, list | Iterator) else option

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,9 +17,7 @@ from ..ir.views import View
 from ..runtime.stages import Dimensions
 from ..runtime.values import Value
 from .operand import Call, MLOperand
-
-if TYPE_CHECKING:
-    from .context import MLContext
+from .tensors import BaseContext
 
 
 def _operands(call: Call) -> list[MLOperand]:
@@ -75,7 +72,7 @@ class Recorded(Source):
 class MLGraph:
     """A compiled graph, from `MLGraphBuilder.build`. Its context runs it."""
 
-    def __init__(self, context: MLContext, source: Recorded) -> None:
+    def __init__(self, context: BaseContext, source: Recorded) -> None:
         self._context, self._unused = context, source.unused
         self._compiled: Model | None = Model(source, context.backend, *context._options)
         blanks = [np.zeros(operand.shape, operand.data_type) for operand in source._inputs.values()]

@@ -1,4 +1,4 @@
-"""Cuts a graph into stages while it is being built, and runs each so that the building can go on."""
+"""Breaks a graph into stages while it is being built, and runs each so that the building can go on."""
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,7 +11,7 @@ import numpy as np
 
 from ..definitions import sequences
 from ..definitions.builder import Builder, copied
-from ..definitions.control import Detour, Loop
+from ..definitions.runner import Detour, Loop
 from ..ir.dtypes import FLOAT64, OBJECT, Array, DType
 from ..ir.errors import Error, blamed_on
 from ..ir.expressions import operand
@@ -19,11 +19,13 @@ from ..ir.graph import Graph, Node
 from ..ir.primitives import Map
 from ..ir.sizes import Size, Symbolic, key
 from ..ir.views import Buffer, View
+from .loops import Looper
 from .stages import Dimensions, Opaque, Progress, Segment, Stage, draw_entropy, read_back, words_of
+from .subplans import Joiner, Nest, Subplan
 from .support import Target
 from .values import Value
 
-Guess: TypeAlias = Sequence[Size | None]  # at a shape, with None where there is none
+Guess: TypeAlias = Sequence[Size | None]  # a likely shape, with None for each size that is not known
 
 
 class StageFailed(Exception):
@@ -38,13 +40,13 @@ def _running_stages() -> Iterator[None]:
         raise StageFailed(error) from None
 
 
-class Cutter:
+class Segmenter:
     """The builder's `Runner`."""
 
-    def __init__(self, target: Target, progress: Progress, hopeful: bool) -> None:
-        self.builder = Builder(self, hopeful=hopeful)
+    def __init__(self, target: Target, progress: Progress, nest: Nest, speculate: bool) -> None:
+        self.builder = Builder(self, speculate=speculate)
         self.stages: list[Stage] = []
-        self._target, self._progress = target, progress
+        self._target, self._progress, self._nest = target, progress, nest
         self._ready: dict[Buffer, View] = {}  # the inputs, and what the stages so far leave
         self._ends: set[Buffer] = set()  # the tensors that the user gives and gets
         self._writers: dict[Buffer, int] = {}  # each one's place among the builder's nodes
@@ -99,11 +101,11 @@ class Cutter:
             graph, outputs, self._target, self.builder.scope, () if self._target.is_nested else self._ends
         )
 
-    def _cut(self, wanted: Sequence[View]) -> None:
+    def _break_at(self, wanted: Sequence[View]) -> None:
         """Compute these now, and keep whatever else of that work may be used again."""
         nodes = self._pending(wanted)
         used = self._used_later(nodes) if nodes else set()
-        # The definition at work holds tensors too, which nobody lists. Those that were dear are kept.
+        # The current definition's local variables are in no holder, so keep all that it made but Maps.
         own = (self.builder.origin,)
         used.update(n.output.buffer for n in nodes if n.origins == own and not isinstance(n.primitive, Map))
         if self._target.lacks_float64:  # storing one might round it, so its sources are kept instead
@@ -128,7 +130,7 @@ class Cutter:
     @_running_stages()
     def read(self, buffers: Sequence[Buffer]) -> list[Array]:
         if any(buffer not in self._ready for buffer in buffers):
-            self._cut(list(map(View.whole, buffers)))
+            self._break_at(list(map(View.whole, buffers)))
         found = []
         for buffer in buffers:
             dimensions = list(map(self._dimension, words_of(self._progress.values[buffer])))
@@ -168,7 +170,7 @@ class Cutter:
     ) -> list[View]:
         """The results of a stage that needs these views. `guess` is asked after the stage has run."""
         origin = self.builder.origin
-        self._cut(views)
+        self._break_at(views)
         with blamed_on(origin):
             values = run(self._progress)
         shapes = [list(map(self._dimension, value.shape)) for value in values]
@@ -181,25 +183,21 @@ class Cutter:
 
     @_running_stages()
     def loop(self, loop: Loop) -> list[View]:
-        from .loops import Looper  # whose body is a plan
-
         loop = replace(
             loop,
             states=list(map(self._passable, loop.states)),
             shared=list(map(self._shareable, loop.shared)),
         )
-        looper = Looper(loop, self._target)
+        looper = Looper(loop, self._target.backend, self._nest)
         return self._opaque([*loop.states, *loop.shared], looper.run, looper.likely_shapes)
 
     @_running_stages()
     def detour(self, detour: Detour) -> list[View]:
-        from .subplans import Subplan
-
         function, shared = detour.function, list(map(self._shareable, detour.shared))
-        subplan = Subplan(lambda _, views: function(views), (), shared, self._target)
+        subplan = Subplan(lambda _, views: function(views), (), shared, self._nest)
 
         def guess() -> Iterator[Guess]:
-            """Without the sizes that have been otherwise in an earlier plan."""
+            """The likely shapes, less any size that differed in an earlier plan."""
             for number, shape in enumerate(subplan.likely_shapes()):
                 keys = [None if size is None else key(size) for size in shape]
                 first = [detour.seen.setdefault((number, axis), k) for axis, k in enumerate(keys)]
@@ -224,22 +222,18 @@ class Cutter:
             return [*map(progress.value_of, views), *map(progress.size_of, sizes)]
 
         def guesses() -> list[Guess]:
-            return [guess(*arguments(self._progress))] if self.builder.hopeful else []
+            return [guess(*arguments(self._progress))] if self.builder.speculate else []
 
         [result] = self._opaque(views, lambda progress: [function(*arguments(progress))], guesses)
         return result
 
     def joined(self, sequence: View, axis: int, new_axis: bool) -> View:
-        from .subplans import Joiner
-
         def guess(items: Array) -> Guess:
             shape: list[int | None] = list(items[0].shape)
             place = axis % (len(shape) + new_axis)
             return [*shape[:place], None, *shape[place + (not new_axis) :]]
 
-        return self.on_host(
-            partial(Joiner(self._target), axis=axis, new_axis=new_axis), [sequence], (), guess
-        )
+        return self.on_host(partial(Joiner(self._nest), axis=axis, new_axis=new_axis), [sequence], (), guess)
 
     def finish(self, results: dict[str, View], inputs: Sequence[View]) -> Segment:
         outputs = {name: sequences.on_host(view) for name, view in results.items()}

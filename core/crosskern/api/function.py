@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from ..definitions.builder import spec_of
+from ..definitions.methods import RankChanged
 from ..ir.backend import Backend
 from ..ir.dtypes import DType
 from ..ir.errors import InvalidArgument
@@ -26,7 +27,8 @@ def _left_behind(*arguments: Any, **keywords: Any) -> NoReturn:
 class Function(Source):
     """The first call is traced at its exact shapes. A dimension is free once a call has changed it.
 
-    The function runs again only for other types, or if it looks at shapes. Otherwise its calls are replayed.
+    The function runs again only for other types, if it looks at shapes, or if an `ndim` that it read has
+    changed. Otherwise its calls are replayed.
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:
@@ -72,12 +74,18 @@ class Function(Source):
         ]
 
     def trace(self, backend: Backend, views: Sequence[View]) -> dict[str, View]:
-        recording = self._recordings.get(tuple(view.dtype for view in views))
-        results = recording.replay(views) if recording else self._record(backend, views)
+        results = self._replay(views) or self._record(backend, views)
         self._seen.append([tuple(map(present, view.shape)) for view in views])
         self.inputs = dict(zip(self.inputs, map(spec_of, views), strict=True))
         self.outputs = {name: spec_of(view) for name, view in results.items()}
         return results
+
+    def _replay(self, views: Sequence[View]) -> dict[str, View] | None:
+        recording = self._recordings.get(tuple(view.dtype for view in views))
+        try:
+            return recording.replay(views) if recording else None
+        except RankChanged:
+            return None
 
     def _record(self, backend: Backend, views: Sequence[View]) -> dict[str, View]:
         tracer = Tracer(backend, views, self._snapshots)

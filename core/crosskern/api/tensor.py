@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -16,6 +17,13 @@ from ..ir.errors import InvalidArgument, Unsupported, blamed_on
 from ..ir.views import View
 from ..runtime import selection
 from ..runtime.values import Resident, Value, as_array, on_host
+from .numpy_functions import call_on_host
+
+Axes: TypeAlias = int | Sequence[int] | None
+
+
+class _WrongShape(InvalidArgument, TypeError):
+    """Code that probes a value with `len` or `float` expects a TypeError."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +62,11 @@ def _call(name: str, *args: Any, **attributes: Any) -> Tensor:
     return result
 
 
+def _as_one(arguments: tuple[Any, ...]) -> Any:
+    """`f(2, 3)` means `f((2, 3))`."""
+    return arguments[0] if len(arguments) == 1 else arguments
+
+
 class Tensor:
     """An immutable array on a backend. `crosskern.tensor` makes one, and operators on it give others."""
 
@@ -75,6 +88,18 @@ class Tensor:
         return self._value.dtype
 
     @property
+    def ndim(self) -> int:
+        if isinstance(self._value, Resident):
+            return len(self.shape)
+        rank = self._value.view.rank
+        _call("assume_rank", self, rank=rank)  # not `shape`, after which a trace holds for no other sizes
+        return rank
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
     def backend(self) -> str:
         return self._value.backend.name
 
@@ -82,11 +107,58 @@ class Tensor:
         """A new array of its elements."""
         return self._value.download()
 
+    def item(self) -> Any:
+        """Its only element, as a Python scalar."""
+        if self.size != 1:
+            raise _WrongShape(f"Tensor: it has shape {self.shape}; expected one element to make a scalar of")
+        return self.numpy().item()
+
     def wait(self) -> Tensor:
         """Return it once it has been computed."""
         if isinstance(self._value, Resident):
             self._value.backend.wait(self._value.storage)
         return self
+
+    def astype(self, dtype: DTypeLike, *, copy: bool = True) -> Tensor:
+        """Converted as by `ops.cast`. A tensor never changes, so `copy` makes no difference."""
+        return _call("cast", self, to=dtype)
+
+    def reshape(self, *shape: int | Sequence[int]) -> Tensor:
+        """The same elements in another shape, one of whose sizes may be -1."""
+        return _call("reshape", self, _as_one(shape), allowzero=True)
+
+    def transpose(self, *axes: Axes) -> Tensor:
+        """With its axes in this order, by default reversed."""
+        return _call("transpose", self, perm=_as_one(axes) if axes else None)
+
+    @property
+    def T(self) -> Tensor:
+        return self.transpose()
+
+    def sum(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        """The sum over `axis`, by default all. Integers and bools are added in 64 bits."""
+        return _call("tensor_sum", self, axis=axis, keepdims=keepdims)
+
+    def mean(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        """The mean over `axis`, by default all. That of integers and bools is float32."""
+        return _call("tensor_mean", self, axis=axis, keepdims=keepdims)
+
+    def max(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        """The maximum over `axis`, by default all. NaN wins."""
+        return _call("tensor_max", self, axis=axis, keepdims=keepdims)
+
+    def min(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        """The minimum over `axis`, by default all. NaN wins."""
+        return _call("tensor_min", self, axis=axis, keepdims=keepdims)
+
+    def argmax(self, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+        """The int64 index of the first maximum along `axis`, by default among the flattened elements."""
+        return _call("tensor_argmax", self, axis=axis, keepdims=keepdims)
+
+    def __array_function__(
+        self, function: Any, types: Collection[type], args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Any:
+        return call_on_host(function, types, args, kwargs, Tensor)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         if copy is False:
@@ -113,6 +185,17 @@ class Tensor:
     def __bool__(self) -> bool:
         return bool(self.numpy())
 
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise _WrongShape("Tensor: it is a scalar; expected an axis to take the length of")
+        return self.shape[0]
+
     def __reduce__(self) -> tuple[Any, ...]:
         return partial(tensor, backend=self.backend), (self.numpy(),)
 
@@ -124,6 +207,18 @@ class Tensor:
         return NotImplemented if other is None else _call("equal", self == other, False)
 
     __hash__ = object.__hash__
+
+    def __lt__(self, other: ArrayLike) -> Tensor:
+        return _call("less", self, other)
+
+    def __le__(self, other: ArrayLike) -> Tensor:
+        return _call("less_or_equal", self, other)
+
+    def __gt__(self, other: ArrayLike) -> Tensor:
+        return _call("greater", self, other)
+
+    def __ge__(self, other: ArrayLike) -> Tensor:
+        return _call("greater_or_equal", self, other)
 
     def __iter__(self) -> Any:
         if not self.shape:
@@ -163,8 +258,53 @@ class Tensor:
     def __rtruediv__(self, other: ArrayLike) -> Tensor:
         return _call("div", other, self._as_float())
 
+    def __floordiv__(self, other: ArrayLike) -> Tensor:
+        return _call("floor_divide", self, other)
+
+    def __rfloordiv__(self, other: ArrayLike) -> Tensor:
+        return _call("floor_divide", other, self)
+
+    def __mod__(self, other: ArrayLike) -> Tensor:
+        return _call("mod", self, other)
+
+    def __rmod__(self, other: ArrayLike) -> Tensor:
+        return _call("mod", other, self)
+
+    def __pow__(self, other: ArrayLike) -> Tensor:
+        return _call("power", self, other)
+
+    def __rpow__(self, other: ArrayLike) -> Tensor:
+        return _call("power", other, self)
+
+    def __and__(self, other: ArrayLike) -> Tensor:
+        return _call(self._logic("and"), self, other)
+
+    def __rand__(self, other: ArrayLike) -> Tensor:
+        return _call(self._logic("and"), other, self)
+
+    def __or__(self, other: ArrayLike) -> Tensor:
+        return _call(self._logic("or"), self, other)
+
+    def __ror__(self, other: ArrayLike) -> Tensor:
+        return _call(self._logic("or"), other, self)
+
+    def __xor__(self, other: ArrayLike) -> Tensor:
+        return _call(self._logic("xor"), self, other)
+
+    def __rxor__(self, other: ArrayLike) -> Tensor:
+        return _call(self._logic("xor"), other, self)
+
+    def __invert__(self) -> Tensor:
+        return _call(self._logic("not"), self)
+
+    def __abs__(self) -> Tensor:
+        return _call("abs", self)
+
     def __neg__(self) -> Tensor:
         return _call("neg", self)
+
+    def _logic(self, name: str) -> str:
+        return f"logical_{name}" if self.dtype.kind == "b" else f"bitwise_{name}"
 
     def _as_float(self) -> Tensor:
         if self.dtype.kind != "f":

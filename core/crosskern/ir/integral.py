@@ -24,7 +24,7 @@ class Integral:
         return NotImplemented if hasattr(other, "_takes_free_sizes") else function(int(self), other)
 
     def __pow__(self, other: Any, modulus: Any = None) -> Any:
-        return pow(int(self), _plain(other), _plain(modulus))
+        return self.answer(lambda base, exponent: pow(base, exponent, _plain(modulus)), _plain(other))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return int, (int(self),)

@@ -9,6 +9,7 @@ from . import on_dask, ops  # noqa: F401 (on_dask registers itself)
 from .api.inference import describe, infer
 from .api.model import Model, compile
 from .api.tensor import Tensor, tensor
+from .api.window import window
 from .frontends import load
 from .ir.errors import BackendUnavailable, DeviceError, Error, InvalidArgument, Unsupported
 from .ir.spec import Spec
@@ -47,4 +48,5 @@ __all__ = [
     "ops",
     "tensor",
     "use",
+    "window",
 ]

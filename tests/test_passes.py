@@ -128,7 +128,7 @@ def test_a_chain_with_a_diamond_and_views_is_one_step():
 
 
 def test_a_chain_is_cut_before_it_outgrows_a_gpus_bindings():
-    graph = graph_of(lambda x: sum((x[i] for i in range(1, 12)), x[0]), values(12, 5))
+    graph = graph_of(lambda x: sum((values(5, seed=i) for i in range(1, 12)), x), values(5))
     assert len(graph.nodes) <= 3
     assert max(len(node.operands) for node in graph.nodes) <= MOST_OPERANDS
 

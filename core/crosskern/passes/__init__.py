@@ -13,6 +13,7 @@ from .fusion import fuse, has_one_variable
 from .memory import plan_memory
 from .products import defer_scales
 from .quotients import relax_quotients
+from .regions import fuse_regions
 from .repeats import drop_repeats
 from .rows import fuse_rows
 from .transformers import fuse_attention, join_siblings
@@ -41,6 +42,7 @@ def rewrites(backend: Backend, *, fast: bool) -> _Named:
         ("fuse", fuse),
         ("fuse_rows", fuse_rows),
         ("drop_repeats", drop_repeats),
+        ("fuse_regions", fuse_regions),
         ("specialise", specialise),
         ("join_siblings", join_siblings),
         *(for_transformers if fast else []),

@@ -63,9 +63,9 @@ def _merge(producer: Node, consumer: Node) -> Node | None:
 
     # One of the two must take on the shape of the other, which only a Map is free to do.
     earlier = list(producer.operands)
-    later = _transferred([*consumer.operands, consumer.output], read, written)
+    later = transferred([*consumer.operands, consumer.output], read, written)
     if later is None:
-        if not isinstance(first, Map) or (moved := _transferred(earlier, written, read)) is None:
+        if not isinstance(first, Map) or (moved := transferred(earlier, written, read)) is None:
             return None
         earlier, later = moved, [*consumer.operands, consumer.output]
     output = later.pop()
@@ -79,17 +79,16 @@ def _merge(producer: Node, consumer: Node) -> Node | None:
     )
     origins = joined_origins([producer, consumer])
     merged = with_result(Node(first, (*earlier, *later), output, origins), result)
-    too_long = _length(result) > LONGEST_EXPRESSION
+    too_long = sum(map(length_of, result.walk())) > LONGEST_EXPRESSION
     return None if too_long or len(merged.operands) > MOST_OPERANDS else merged
 
 
-def _length(root: Expr) -> int:
-    return sum(
-        _FUNCTION_LENGTH if e.op in APPROXIMATIONS or e.op in ("pow", "mod") else 1 for e in root.walk()
-    )
+def length_of(step: Expr) -> int:
+    """What one operation counts towards `LONGEST_EXPRESSION`."""
+    return _FUNCTION_LENGTH if step.op in APPROXIMATIONS or step.op in ("pow", "mod") else 1
 
 
-def _transferred(views: Sequence[View], source: View, target: View) -> list[View] | None:
+def transferred(views: Sequence[View], source: View, target: View) -> list[View] | None:
     moved = [found for view in views if (found := transfer(view, source, target))]
     return moved if len(moved) == len(views) else None
 

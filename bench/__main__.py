@@ -14,6 +14,7 @@ from bench import machine, report, resident
 from bench.jobs import Job, cpu_jobs, matches, opencl_jobs, webgpu_jobs
 from bench.networks.speech import PATH_VARIABLE
 from bench.results import Results
+from crosskern.tools.benchmark.timing import cores
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
@@ -74,7 +75,7 @@ def main(
     if from_json:
         results = Results.from_json(from_json.read_text())
     else:
-        threads = list(dict.fromkeys(threads or [machine.cores()]))
+        threads = list(dict.fromkeys(threads or [cores()]))
         results = Results(machine.describe() | {"threads for models": ", ".join(map(str, threads))})
         jobs = _jobs(backend or list(Backend), batch, threads, software, only or [], results.setting)
         _run(_choose(jobs, only), skip or [], results, json)
@@ -86,9 +87,9 @@ def main(
     if json:
         json.write_text(results.to_json())
     if chart:
-        from bench.chart import draw  # nothing else needs matplotlib
+        from crosskern.tools.benchmark.chart import draw  # nothing else needs matplotlib
 
-        draw(results, chart)
+        draw(chart, "Speed over the fastest rival's; the line is level", list(results.panels()))
     ours = [outcome for _, engine, outcome in results.untimed() if engine.startswith(tuple(Backend))]
     if any(outcome.status != "absent" for outcome in ours):
         raise typer.Exit(1)

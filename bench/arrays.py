@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from crosskern.tools.benchmark import accuracy
+
 Array = NDArray[Any]
 Feeds = dict[str, Array]
 Runner = Callable[[Feeds], Array]
@@ -19,11 +21,8 @@ SPEECH_TOLERANCE = 3e-4  # and by 3e-5 on the Piper voice.
 
 def relative_error(actual: Array, expected: Array) -> float:
     """The relative L2 error. Another shape or type, or a NaN, is infinitely wrong."""
-    if actual.shape != expected.shape or actual.dtype != expected.dtype or not np.isfinite(actual).all():
-        return math.inf
-    # np.linalg.norm would wake the BLAS threads, which then spin beside whatever is timed next.
-    exact = expected.astype(np.float64)
-    return math.sqrt(np.square(actual - exact).sum() / np.square(exact).sum())
+    is_sound = actual.dtype == expected.dtype and np.isfinite(actual).all()
+    return accuracy.relative_error(actual, expected) if is_sound else math.inf
 
 
 def cosine_error(actual: Array, expected: Array) -> float:

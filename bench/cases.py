@@ -88,9 +88,12 @@ def model_cases(batch: int, threads: int) -> Cases:
 
 
 def load(model: onnx.ModelProto | Path, backend: str, *, threads: int) -> Runner:
-    loaded = ck.load(model, backend=backend, threads=threads)
-    [output] = loaded.outputs
-    return lambda feeds: np.asarray(loaded.run(feeds)[output])
+    return runner(ck.load(model, backend=backend, threads=threads))
+
+
+def runner(model: ck.Model) -> Runner:
+    [output] = model.outputs
+    return lambda feeds: model.run(feeds)[output]
 
 
 @lru_cache(maxsize=1)  # a network's batch sizes follow each other

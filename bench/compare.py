@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from bench.arrays import TOLERANCE
 from bench.outcomes import Row, Timing, Untimed
-from bench.timing import Call, Pace, time_in_turns
+from crosskern.tools.benchmark.timing import Call, Pace, time_in_turns
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from bench.arrays import TOLERANCE, Array, relative_error
 from bench.decoders import Decoder, Step, in_crosskern, in_onnx_runtime
 from bench.networks import exported
 from bench.outcomes import Outcome, Row, Timing, Untimed
-from bench.timing import milliseconds, wait_until_idle
+from crosskern.tools.benchmark.timing import milliseconds, wait_until_idle
 
 TRIAL_PROMPT, TRIAL_STEPS = 5, 4  # these compile the kernels, and end before the timed prompt does
 PROMPT, STEPS = 16, 128

@@ -7,12 +7,13 @@ from functools import partial
 
 import numpy as np
 
-from bench import engines, machine, streaming
+from bench import engines, streaming
 from bench.arrays import Array, relative_error
 from bench.cases import Case, operator_case
 from bench.compare import Engines, Entry
 from bench.networks.layers import TO_NHWC, Layout
 from bench.streaming import Operator
+from crosskern.tools.benchmark.timing import cores
 
 POOLED = (1, 64, 112, 112)
 LARGE = (8, 64, 112, 112)  # 26 MB
@@ -89,7 +90,7 @@ def _case(operator: Operator, layout: Layout, nchw: tuple[int, ...]) -> Case:
         operator.op_type,
         [shape] * operator.operands,
         operator.constants,
-        threads=machine.cores(),
+        threads=cores(),
         **operator.attributes,
     )
 

@@ -7,7 +7,7 @@ from functools import cache, partial
 import crosskern as ck
 from bench import networks, openvino, peers, pytorch, torch_networks
 from bench.arrays import TOLERANCE, Array, Feeds, Runner, cosine_error, relative_error
-from bench.cases import Case
+from bench.cases import Case, runner
 from bench.compare import Engines, Entry
 
 # An engine that records its first runs and replays them could answer one repeated input from memory.
@@ -23,6 +23,11 @@ class Exam:
     expected: list[Array]
     distance: Callable[[Array, Array], float] = relative_error
     tolerance: float = TOLERANCE
+
+    @staticmethod
+    def of(feeds: Callable[[int], Feeds], referee: Runner) -> "Exam":
+        inputs = list(map(feeds, range(CHECKED_INPUTS)))
+        return Exam(inputs, list(map(referee, inputs)))
 
     def error(self, run: Runner) -> float:
         return max(map(self.distance, map(run, self.inputs), self.expected))
@@ -60,9 +65,9 @@ def model_on_webgpu(case: Case, torch_device: str = "cuda") -> Engines:
         return Entry(exam.error(replay.answer), replay.run)
 
     engines: dict[str, Callable[[], Entry]] = {
-        "webgpu": lambda: from_host(_runner(single()), exam),
+        "webgpu": lambda: from_host(runner(single()), exam),
         "webgpu resident": lambda: _resident(single(), exam),
-        "webgpu float16": lambda: from_host(_runner(half()), half_exam),
+        "webgpu float16": lambda: from_host(runner(half()), half_exam),
         "webgpu float16 resident": lambda: _resident(half(), half_exam),
         **_ort_webgpu(case, exam),
         "PyTorch": partial(in_pytorch, channels_last=False),
@@ -77,7 +82,7 @@ def model_on_every_backend(case: Case) -> Engines:
     model = cache(lambda backend: ck.load(case.model, backend=backend, threads=case.threads))
 
     def on_host(backend: str) -> Entry:
-        return from_host(_runner(model(backend)), exam)
+        return from_host(runner(model(backend)), exam)
 
     def resident(backend: str) -> Entry:
         return _resident(model(backend), exam)
@@ -92,8 +97,7 @@ def _referee(case: Case) -> Runner:
 
 
 def exam_for(case: Case) -> Exam:
-    inputs = [case.feeds(seed) for seed in range(CHECKED_INPUTS)]
-    return Exam(inputs, list(map(_referee(case), inputs)))
+    return Exam.of(case.feeds, _referee(case))
 
 
 def _upgraded(case: Case) -> Case:
@@ -116,11 +120,6 @@ def _ort_webgpu(case: Case, exam: Exam) -> Engines:
 
 def _captured(case: Case, exam: Exam) -> Entry:
     return from_host(peers.webgpu_captured(case.model, case.sizes, exam.inputs[0], exam.expected[0]), exam)
-
-
-def _runner(model: ck.Model) -> Runner:
-    [output] = model.outputs
-    return lambda feeds: model.run(feeds)[output]
 
 
 def from_host(run: Runner, exam: Exam) -> Entry:

@@ -11,7 +11,6 @@ from bench import (
     decoding,
     eager,
     engines,
-    machine,
     more_models,
     planning,
     resident,
@@ -24,7 +23,7 @@ from bench.compare import Engines, compare
 from bench.lengths import RANDOM_INPUTS, first_run_cost, random_lengths
 from bench.memory import footprint
 from bench.outcomes import Outcome, Row, Untimed
-from bench.timing import Pace
+from crosskern.tools.benchmark.timing import Pace, cores
 
 # Many rounds, since a shared machine keeps changing speed, and a few could catch each engine at another.
 CPU_PACE = Pace(rounds=15, warm_up_seconds=0.02, turn_seconds=0.05, shares_cores=True)
@@ -69,14 +68,14 @@ def matches(name: str, parts: Sequence[str]) -> bool:
 def cpu_jobs(batches: Sequence[int], thread_counts: Sequence[int]) -> Iterator[Job]:
     job = partial(Job, "cpu")
     for count in thread_counts:
-        topic = "models" if count == machine.cores() else f"models, {count} thread{'s' * (count > 1)}"
+        topic = "models" if count == cores() else f"models, {count} thread{'s' * (count > 1)}"
         for name, case in _models(batches, count):
             yield job(topic, name, _on(case, engines.model_on_cpu), CPU_PACE)
 
     # An eager call takes no thread count and uses every core, so its peer does too.
     others = {
         name: _on(case, engines.on_cpu)
-        for name, case in operator_cases(machine.cores()).items()
+        for name, case in operator_cases(cores()).items()
         if "pool" not in name
     }
     for topic, comparisons in (
@@ -124,7 +123,7 @@ def webgpu_jobs(batches: Sequence[int], threads: int, *, with_eager: bool) -> It
     yield job("new lengths", "MiniLM", partial(first_run_cost, "webgpu", threads))
     yield from _planning_jobs("webgpu")
     if with_eager:
-        for name, case in operator_cases(machine.cores()).items():
+        for name, case in operator_cases(cores()).items():
             yield job("eager", name, _on(case, engines.on_webgpu), GPU_PACE)
 
 

@@ -10,7 +10,7 @@ from bench import networks, peers
 from bench.arrays import TOLERANCE, Array, relative_error
 from bench.cases import load
 from bench.outcomes import Figures, Outcome, Untimed
-from bench.timing import milliseconds, wait_until_idle
+from crosskern.tools.benchmark.timing import milliseconds, wait_until_idle
 
 SEEN = (16, 64, 128)
 UNSEEN = (37, 9, 100, 23, 150, 50, 77, 201, 113, 256)  # between, below and above those seen

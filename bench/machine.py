@@ -1,6 +1,5 @@
 """The hardware and the versions, without which a time means nothing."""
 
-import os
 import platform
 import re
 from contextlib import suppress
@@ -10,14 +9,10 @@ from typing import Any
 
 import crosskern as ck
 from crosskern.runtime import selection
+from crosskern.tools.benchmark.timing import cores
 
 PEERS = ("onnxruntime", "onnxruntime-ep-webgpu", "openvino", "torch")
 PACKAGES = ("crosskern", "numpy", "numba", "wgpu", "pyopencl", "onnx", *PEERS)
-
-
-def cores() -> int:
-    """Those that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def gpu() -> Any:

@@ -18,7 +18,7 @@ from bench.arrays import (
 )
 from bench.cases import TOKENS, load
 from bench.compare import Engines, Entry
-from bench.engines import BACKENDS, CHECKED_INPUTS, Exam, from_host
+from bench.engines import BACKENDS, Exam, from_host
 from bench.networks import exported, speech
 from bench.networks.text import FREE_DIMENSIONS
 from bench.outcomes import Absent
@@ -66,24 +66,19 @@ MODELS = {
 
 
 def on_cpu(model: Model, threads: int) -> Engines:
-    source = model.make()
-    exam = _exam(model, source, threads)
+    source, exam = _made(model, threads)
 
     def peer(source: peers.Source) -> Entry:
         return from_host(peers.cpu(source, threads=threads, sizes=model.sizes), exam)
 
-    engines = {
-        "cpu": lambda: from_host(load(source, "cpu", threads=threads), exam),
-        "ORT CPU": lambda: peer(source),
-    }
+    engines = {"cpu": _on("cpu", source, threads, exam), "ORT CPU": lambda: peer(source)}
     if model.spelled_out:
         engines["ORT fused"] = lambda: peer(peers.upgraded(source))
     return engines
 
 
 def on_webgpu(model: Model, threads: int) -> Engines:
-    source = model.make()
-    exam = _exam(model, source, threads)
+    source, exam = _made(model, threads)
 
     def uncaptured(source: peers.Source) -> Entry:
         session, with_cpu = peers.webgpu_session(source, model.sizes)
@@ -96,7 +91,7 @@ def on_webgpu(model: Model, threads: int) -> Engines:
 
     plain = cache(partial(uncaptured, source))
     engines: dict[str, Callable[[], Entry]] = {
-        "webgpu": lambda: from_host(load(source, "webgpu", threads=threads), exam),
+        "webgpu": _on("webgpu", source, threads, exam),
         "ORT WebGPU": plain,
         "ORT captured": lambda: captured(source),
     }
@@ -106,17 +101,15 @@ def on_webgpu(model: Model, threads: int) -> Engines:
 
 
 def on_every_backend(model: Model, threads: int) -> Engines:
+    source, exam = _made(model, threads)
+    return {backend: _on(backend, source, threads, exam) for backend in BACKENDS}
+
+
+def _made(model: Model, threads: int) -> tuple[peers.Source, Exam]:
     source = model.make()
-    exam = _exam(model, source, threads)
-
-    def on(backend: str) -> Entry:
-        return from_host(load(source, backend, threads=threads), exam)
-
-    return {backend: partial(on, backend) for backend in BACKENDS}
+    exam = Exam.of(model.feeds, peers.cpu(source, threads=threads))
+    return source, replace(exam, distance=model.distance, tolerance=model.tolerance)
 
 
-def _exam(model: Model, source: peers.Source, threads: int) -> Exam:
-    inputs = [model.feeds(seed) for seed in range(CHECKED_INPUTS)]
-    return Exam(
-        inputs, list(map(peers.cpu(source, threads=threads), inputs)), model.distance, model.tolerance
-    )
+def _on(backend: str, source: peers.Source, threads: int, exam: Exam) -> Callable[[], Entry]:
+    return lambda: from_host(load(source, backend, threads=threads), exam)

@@ -1,10 +1,10 @@
 """What can come of giving an engine a piece of work."""
 
-import statistics
 from dataclasses import dataclass
 from typing import Literal, Self
 
 from bench.arrays import TOLERANCE
+from crosskern.tools.benchmark.timing import median_and_spread
 
 
 class Absent(Exception):
@@ -22,8 +22,8 @@ class Timing:
 
     @classmethod
     def of(cls, samples: list[float], error: float, repeats: int = 1, work: int | None = None) -> Self:
-        lower, median, upper = statistics.quantiles(samples, n=4)
-        return cls(median / repeats, (upper - lower) / median, len(samples), error, work)
+        median, spread = median_and_spread(samples)
+        return cls(median / repeats, spread, len(samples), error, work)
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,9 @@ import onnxruntime
 
 from bench.arrays import Array, Feeds, Runner
 from bench.outcomes import Absent
-
-Source = onnx.ModelProto | Path
+from crosskern.tools.benchmark import ort
+from crosskern.tools.benchmark.ort import Source as Source
+from crosskern.tools.benchmark.ort import cpu_session as cpu_session
 
 # Without int64 a text model's mask would need the CPU fallback, which is forbidden.
 WEBGPU_DEFAULT_SETTING = {"enableInt64": "1"}
@@ -27,31 +28,25 @@ def cpu(source: Source, *, threads: int = 1, sizes: Mapping[str, int] | None = N
     return runner(cpu_session(source, threads, sizes or {}))
 
 
-def cpu_session(source: Source, threads: int, sizes: Mapping[str, int]) -> Any:
-    options = _options(sizes)
-    options.intra_op_num_threads = threads
-    return _session(source, options, providers=["CPUExecutionProvider"])
-
-
 def webgpu(source: Source, sizes: Mapping[str, int]) -> Runner:
     """The WebGPU provider at its default setting."""
-    return runner(_session(source, _webgpu_options(sizes, WEBGPU_DEFAULT_SETTING)))
+    return runner(ort.session(source, _webgpu_options(sizes, WEBGPU_DEFAULT_SETTING)))
 
 
 def webgpu_session(source: Source, sizes: Mapping[str, int]) -> tuple[Any, bool]:
     """The WebGPU provider at its best short of capture, and whether it had to leave nodes to the CPU."""
     options = _webgpu_options(sizes, WEBGPU_UNCAPTURED_SETTING)
     try:
-        return _session(source, options), False
+        return ort.session(source, options), False
     except Exception:  # if the cause was another, it fails again
-        return _session(source, _webgpu_options(sizes, WEBGPU_UNCAPTURED_SETTING, with_cpu=True)), True
+        return ort.session(source, _webgpu_options(sizes, WEBGPU_UNCAPTURED_SETTING, with_cpu=True)), True
 
 
 def webgpu_captured(source: Source, sizes: Mapping[str, int], feeds: Feeds, output: Array) -> Runner:
     """The WebGPU provider replaying a captured graph, on device buffers shaped like `feeds` and `output`."""
     options = _webgpu_options(sizes, WEBGPU_BEST_SETTING)
     options.enable_mem_pattern = False  # capture demands it
-    session = _session(source, options)
+    session = ort.session(source, options)
 
     def device_buffer(like: Array) -> Any:
         return session.create_ortvalue_from_shape_and_type(like.shape, like.dtype.type, "webgpu")
@@ -96,22 +91,7 @@ def _webgpu_options(sizes: Mapping[str, int], setting: dict[str, str], *, with_c
     devices = _webgpu_devices()
     if not devices:
         raise Absent("its plug-in finds no GPU")
-    options = _options(sizes)
+    options = ort.options(sizes)
     options.add_session_config_entry("session.disable_cpu_ep_fallback", "0" if with_cpu else "1")
     options.add_provider_for_devices(devices[:1], setting)  # it takes one, and picks the GPU by itself
     return options
-
-
-def _options(sizes: Mapping[str, int]) -> Any:
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
-    options.log_severity_level = 4  # its errors also arrive as exceptions
-    for name, size in sizes.items():
-        options.add_free_dimension_override_by_name(name, size)
-    return options
-
-
-def _session(source: Source, options: Any, providers: list[str] | None = None) -> Any:
-    model = source if isinstance(source, Path) else source.SerializeToString()
-    # With the fallback on, a provider that fails is replaced by the CPU's, which would be timed in its name.
-    return onnxruntime.InferenceSession(model, options, providers, enable_fallback=False)

@@ -38,6 +38,13 @@ class Results:
                 if topic == measure.section and (ratios := measure.ratios(rows)):
                     yield replace(measure, title=measure.title + comma + variant, section=section), ratios
 
+    def panels(self) -> Iterator[tuple[str, dict[str, float | None]]]:
+        """For the chart: a heading and the ratios, of each measure that has any."""
+        for measure, ratios in self.measured():
+            if means := summary(ratios):
+                mean = f": geometric mean {means['geometric mean']:.2f}x" if len(ratios) > 1 else ""
+                yield measure.title + mean, ratios
+
     def untimed(self) -> Iterator[tuple[str, str, Untimed]]:
         """Each case and engine that has no time, with the reason."""
         for section, rows in self.sections.items():

@@ -14,7 +14,7 @@ from bench.arrays import TOLERANCE, relative_error
 from bench.cases import Case
 from bench.outcomes import Figures, Outcome, Row, Timing, Untimed
 from bench.processes import run_module, staged
-from bench.timing import wait_until_idle
+from crosskern.tools.benchmark.timing import wait_until_idle
 
 STARTS = 3
 REPEATS = 2  # after the first run, as an arena may grow in the second

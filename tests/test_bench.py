@@ -19,7 +19,6 @@ from bench import (
     engines,
     jobs,
     lengths,
-    machine,
     more_models,
     openvino,
     pytorch,
@@ -37,7 +36,7 @@ from bench.measures import Measure, summary
 from bench.networks import exported, speech, store
 from bench.outcomes import Absent, Timing
 from bench.results import Results
-from bench.timing import Pace
+from crosskern.tools.benchmark.timing import Pace
 
 ONCE = Pace(rounds=1, warm_up_seconds=0, turn_seconds=0)
 
@@ -109,7 +108,7 @@ def test_json_and_chart_are_written_and_the_chart_can_be_redrawn(tmp_path, monke
 
 
 def test_each_thread_count_and_each_peer_has_its_own_ratios(monkeypatch):
-    monkeypatch.setattr(machine, "cores", lambda: 4)
+    monkeypatch.setattr(jobs, "cores", lambda: 4)
     sections = dict.fromkeys(job.section for job in jobs.cpu_jobs([1], [4, 1]) if "cpu models" in job.section)
     rivals = {"ORT CPU": Timing(4, 0, 2, 0), "OpenVINO": Timing(8, 0, 2, 0)}
     rows = [{"net": {"cpu": Timing(ms, 0, 2, 0), **rivals}} for ms in (1, 2)]

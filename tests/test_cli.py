@@ -14,6 +14,8 @@ import pytest
 from typer.testing import CliRunner
 
 import crosskern as ck
+from crosskern.tools import benchmark
+from crosskern.tools.benchmark.timing import Pace
 from crosskern.tools.cli import app
 from tests.arrays import assert_equal, values
 from tests.models import WEIGHTS, dense_layer, model, node, parsed
@@ -128,6 +130,55 @@ def test_json_stays_valid_when_outputs_are_not_finite():
 )
 def test_bad_input_exits_with_status_2(arguments, mention):
     result = crosskern(f"run {arguments}")
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert mention in result.stderr
+
+
+@pytest.fixture
+def hurried(monkeypatch):
+    monkeypatch.setattr(benchmark, "PACE", Pace(rounds=1, warm_up_seconds=0, turn_seconds=0))
+
+
+def test_compare_times_the_backends_and_onnx_runtime(hurried):
+    command = "compare dense.onnx x.npy --backend cpu --backend reference --peer onnxruntime --threads 1"
+    rows = json.loads(output_of(f"{command} --json --chart speed.svg"))["rows"]
+    assert list(rows) == ["cpu", "reference", "onnxruntime"]
+    assert all(row["seconds"] > 0 and row["error"] == 0 for row in rows.values())
+    assert all(f">{name}: " in Path("speed.svg").read_text("utf-8") for name in rows)
+    assert [line.split()[0] for line in output_of(f"{command} --chart speed.png").splitlines()[1:]] == [*rows]
+    assert Path("speed.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_compare_feeds_onnx_runtime_by_name_and_reports_its_refusal(hurried):
+    onnx.save(parsed("(float[2, 3] a, float[2, 3] b) => (y) { y = Sub(a, b) }"), "sub.onnx")
+    onnx.save(parsed("(int16[2] x) => (y) { y = Relu(x) }"), "rare.onnx")
+    np.save("y.npy", X + 1)
+    fed, refused = (
+        json.loads(output_of(f"compare {arguments} --backend reference --peer onnxruntime --json"))["rows"]
+        for arguments in ("sub.onnx b=x.npy a=y.npy", "rare.onnx")
+    )
+    assert fed["onnxruntime"]["error"] == 0
+    assert refused["onnxruntime"]["seconds"] is None and "Relu" in refused["onnxruntime"]["note"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "mention"),
+    [
+        ("--peer tensorrt", "expected onnxruntime"),
+        ("--peer onnxruntime", "pip install onnxruntime"),
+        ("--chart speed.svg", "pip install matplotlib"),
+        ("--chart speed.txt", "speed.txt"),
+        ("--chart absent/speed.svg", "a folder that exists"),
+        ("--backend cuda", "cuda"),
+        ("transposed.npy", "(3, 2)"),
+    ],
+)
+def test_compare_refuses_bad_input_and_names_a_missing_package(arguments, mention, monkeypatch):
+    for module, package in ("ort", "onnxruntime"), ("chart", "matplotlib"):
+        monkeypatch.delitem(sys.modules, f"{benchmark.__name__}.{module}", raising=False)
+        monkeypatch.delattr(benchmark, module, raising=False)
+        monkeypatch.setitem(sys.modules, package, None)
+    result = crosskern(f"compare dense.onnx {arguments}")
     assert (result.exit_code, result.stdout) == (2, "")
     assert mention in result.stderr
 

@@ -16,18 +16,20 @@ from .ir.spec import Spec
 from .runtime.selection import backends, use
 
 if typing.TYPE_CHECKING:
+    from .tools.benchmark import compare
     from .tools.crosscheck import check
-else:  # few programs use it, so it is loaded on first use
+else:  # few programs use these, so they are loaded on first use
+    _TOOLS = {"check": ".tools.crosscheck", "compare": ".tools.benchmark"}
 
     def __getattr__(name):
-        if name != "check":
+        if name not in _TOOLS:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from .tools.crosscheck import check
+        from importlib import import_module
 
-        return check
+        return getattr(import_module(_TOOLS[name], __name__), name)
 
     def __dir__():
-        return [*globals(), "check"]
+        return [*globals(), *_TOOLS]
 
 
 __all__ = [
@@ -41,6 +43,7 @@ __all__ = [
     "Unsupported",
     "backends",
     "check",
+    "compare",
     "compile",
     "describe",
     "infer",

@@ -17,12 +17,14 @@ import typer
 from ..api.model import Model
 from ..frontends import load
 from ..ir.dtypes import Array
-from ..ir.errors import Error, InvalidArgument, blamed_on
+from ..ir.errors import Error, InvalidArgument, Unsupported, blamed_on
 from ..runtime.profile import save_traces
 from ..runtime.selection import BackendInfo, backends
-from . import crosscheck
+from . import benchmark, crosscheck
+from .benchmark.timing import cores
 from .feeds import gather_feeds
 from .samples import samples
+from .subjects import feeds_for
 from .terminal import print_table, progress
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, help="Run ONNX models on a GPU or the CPU.")
@@ -155,6 +157,46 @@ def check(
 
 
 @app.command()
+def compare(
+    model: File,
+    inputs: Inputs = None,
+    backend: Annotated[
+        list[str] | None, typer.Option(help="May be repeated. By default, every one but reference.")
+    ] = None,
+    peer: Annotated[
+        list[str] | None, typer.Option(help="Also time this: onnxruntime, with its CPU provider.")
+    ] = None,
+    dim: Dims = None,
+    seed: Seed = 0,
+    threads: Annotated[int | None, typer.Option(help="For cpu and the peer; all cores by default.")] = None,
+    chart: Annotated[Path | None, typer.Option(help="Also draw the speeds here, as .svg or .png.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Time each backend and peer in turns, and give each one's error against the reference."""
+    with _reporting_errors():
+        if unknown := set(peer or ()) - {"onnxruntime"}:
+            raise InvalidArgument(f"compare: --peer is {min(unknown)!r}; expected onnxruntime")
+        if peer:
+            with _needing("onnxruntime", "compare: --peer"):
+                from .benchmark import ort
+        if chart:
+            if chart.suffix.lower() not in (".svg", ".png") or not chart.parent.is_dir():
+                raise InvalidArgument(
+                    f"compare: --chart is {str(chart)!r}; expected a .svg or .png in a folder that exists"
+                )
+            with _needing("matplotlib", "compare: --chart"):
+                from .benchmark.chart import draw_table
+        loaded = _load(model, "reference", threads)
+        feeds = feeds_for(loaded, _feeds("compare", loaded, inputs, dim, seed))
+        peers = {"onnxruntime": ort.peer(model, list(feeds), threads or cores())} if peer else {}
+        table = benchmark.compare(loaded, feeds, backends=backend, peers=peers)
+        typer.echo(table.json() if as_json else str(table))
+        if chart:
+            with _writing("compare", chart):
+                draw_table(chart, model.name, table, peers)
+
+
+@app.command()
 def explain(
     model: File,
     inputs: Inputs = None,
@@ -262,6 +304,14 @@ def _summary(array: Array) -> dict[str, Any]:
         **dict(zip(("min", "max", "mean"), statistics, strict=True)),
         "not_finite": array.size - finite.size,
     }
+
+
+@contextmanager
+def _needing(package: str, option: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        raise Unsupported(f"{option} needs {package} ({error}): pip install {package}") from None
 
 
 @contextmanager

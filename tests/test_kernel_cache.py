@@ -18,7 +18,7 @@ import crosskern as ck
 import crosskern_cpu
 from crosskern import ops
 from crosskern_cpu import jit, sources, store, threads
-from crosskern_cpu.program import Program
+from crosskern_cpu.program import CpuProgram
 from tests.arrays import values
 
 RELU = "import crosskern as ck; assert ck.ops.relu([-1.0, 2.0], backend='cpu').tolist() == [0, 2]"
@@ -190,7 +190,9 @@ def test_an_emitter_runs_no_code_that_its_key_leaves_out(monkeypatch):
     ]
     threads.runner()  # which is kept, so it must be the real one
     monkeypatch.setattr(jit, "address_of", watch)
-    monkeypatch.setattr(Program, "__call__", mock.Mock(side_effect=InterruptedError))  # it has no code to run
+    monkeypatch.setattr(
+        CpuProgram, "__call__", mock.Mock(side_effect=InterruptedError)
+    )  # it has no code to run
     for function, array in cases:
         with pytest.raises(InterruptedError):
             ck.compile(function, backend="cpu")(array)

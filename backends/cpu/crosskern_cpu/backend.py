@@ -38,7 +38,7 @@ from .threads import usable_cores
 
 class Cpu(backend.HostBackend):
     def fuses_attention(self, node: Node) -> bool:
-        return self.tunes(operations(node)) and can_attend(node)
+        return self.tunes(node.output.size) and can_attend(node)
 
     def lower(self, node: Node, fast: bool) -> Iterator[Node]:
         match node.primitive:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
+from .axes import Axis
 from .errors import Error
-from .expressions import Expr, constant, operand
+from .expressions import constant, operand
 from .primitives import Map, Primitive
 from .sizes import Size, Symbolic, dimensions_of, is_fixed, larger
 from .views import Buffer, View
@@ -34,6 +35,11 @@ class Node:
     def with_views(self, views: Iterable[View]) -> Node:
         views, count = tuple(views), len(self.operands)
         return replace(self, operands=views[:count], output=views[count], other_outputs=views[count + 1 :])
+
+    @property
+    def axes(self) -> list[Axis] | None:
+        """Its loops, or None if it is opaque."""
+        return self.primitive.axes(self.operands, self.output)
 
     @property
     def label(self) -> str:
@@ -80,9 +86,9 @@ class Graph:
     def dimensions(self) -> frozenset[str]:
         """The keys of the free dimensions that it depends on."""
         views = [*self.inputs, *self.outputs, *(v for n in self.nodes for v in n.views)]
-        fields = tuple(value for node in self.nodes for value in vars(node.primitive).values())
+        held = (size for node in self.nodes for size in node.primitive.sizes)
         sizes = (size for v in views for size in (v.buffer.size, v.offset, *v.shape, *v.strides))
-        return dimensions_of(*sizes, *_leaves(fields))
+        return dimensions_of(*sizes, *held)
 
     @property
     def slot_bytes(self) -> list[Size]:
@@ -99,16 +105,6 @@ class Graph:
         ends = [(view.buffer,) for view in (*self.inputs, *self.outputs)]
         groups = [*ends, *self.slots, *((buffer,) for buffer in self.constants)]
         return {buffer: place for place, group in enumerate(groups) for buffer in group}
-
-
-def _leaves(value: object) -> Iterator[object]:
-    if isinstance(value, tuple):
-        for item in value:
-            yield from _leaves(item)
-    elif isinstance(value, Expr):
-        yield from (expr.value for expr in value.walk())
-    else:
-        yield value
 
 
 def readers(nodes: Iterable[Node]) -> defaultdict[Buffer, set[Node]]:

@@ -1,27 +1,20 @@
 """What backends have in common when they lower a node."""
 
 import itertools
-import math
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
 
 from .dtypes import DType
 from .graph import Node
-from .primitives import Conv, Matmul, Reduce, Slide, Sort, Window
+from .primitives import Slide
 from .sizes import Size, ceil_div, product, same
 from .views import View
 
 
 def operations(node: Node) -> Size:
     """About how many scalar operations the node takes."""
-    match node.primitive:
-        case Matmul() | Conv():
-            return node.output.size * product(node.operands[1].shape[node.output.rank - 2 : -1])
-        case Window(slides=slides):
-            return node.output.size * math.prod(slide.taps for slide in slides)
-        case Reduce() | Sort():
-            return node.operands[0].size
-    return node.output.size
+    axes = node.axes
+    return node.output.size if axes is None else product(axis.steps for axis in axes)
 
 
 def geometry(slides: Sequence[Slide], axes: Sequence[int]) -> dict[str, Size]:

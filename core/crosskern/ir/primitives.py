@@ -1,18 +1,21 @@
 """The primitives: all that a backend computes.
 
 Each reads strided views and writes one. Nothing here is optional, negative or implied. `reference` gives
-each primitive's exact meaning.
+each primitive's exact meaning, and `axes` says what all other code needs to know of its loops.
 """
 
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple
 
+from .axes import Axis, Role, along, coupled, parallel
 from .errors import Error, InvalidArgument
 from .expressions import Expr
-from .sizes import Shape, Size, same
+from .sizes import Shape, Size, product, same
+from .views import View
 
 
 class Slide(NamedTuple):
@@ -40,13 +43,37 @@ class Primitive:
     def expressions(self) -> tuple[Expr, ...]:
         return ()
 
+    @property
+    def sizes(self) -> Iterator[object]:
+        """What it holds that may be a free size, other than what its views' shapes tell."""
+        return _leaves(tuple(vars(self).values()))
+
+    def axes(self, operands: Sequence[View], output: View) -> list[Axis] | None:
+        """Its loops over these views. With None it is opaque: any output may depend on anything."""
+        return None
+
     def fault(self, site: int) -> Error:
         """What every backend raises when it meets an index out of range."""
         return InvalidArgument("an index is out of range for the tensor that it indexes")
 
 
+def _leaves(value: object) -> Iterator[object]:
+    if isinstance(value, Slide):
+        yield from (value.before, value.after)
+    elif isinstance(value, tuple):
+        for item in value:
+            yield from _leaves(item)
+    elif isinstance(value, Expr):
+        yield from (expr.value for expr in value.walk())
+    else:
+        yield value
+
+
 class RowWise(Primitive):
-    """A backend's own primitive that works along its views' last axes, and can be cut along the others."""
+    """Works along its views' last axes, on each row apart."""
+
+    def axes(self, operands: Sequence[View], output: View) -> list[Axis]:
+        return [*parallel(output.rank - 1, operands, output), coupled(operands[0].shape[-1])]
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +98,9 @@ class Fusible(Primitive):
 class Map(Fusible):
     """Element-wise work, copies and fills."""
 
+    def axes(self, operands: Sequence[View], output: View) -> list[Axis]:
+        return parallel(output.rank, operands, output)
+
 
 @dataclass(frozen=True, eq=False)
 class Matmul(Fusible):
@@ -80,6 +110,11 @@ class Matmul(Fusible):
     """
 
     own: ClassVar[int] = 2
+
+    def axes(self, operands: Sequence[View], output: View) -> list[Axis]:
+        rows = along(output.rank - 2, operands, output, but={1: None})
+        columns = along(output.rank - 1, operands, output, but={0: None})
+        return [*parallel(output.rank - 2, operands, output), rows, columns, coupled(operands[1].shape[-2])]
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,6 +126,13 @@ class Conv(Fusible):
 
     slides: tuple[Slide, ...]
     own: ClassVar[int] = 2
+
+    def axes(self, operands: Sequence[View], output: View) -> list[Axis]:
+        """An image is a stretch of the output's pixels."""
+        weights = operands[1]
+        images = along(1, operands, output, but={1: None})
+        columns = along(2, operands, output, but={0: None, 1: weights.rank - 1})
+        return [along(0, operands, output), images, columns, coupled(product(weights.shape[1:-1]))]
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,6 +166,18 @@ class Window(Fusible):
     def expressions(self) -> tuple[Expr, ...]:
         return (self.term, self.result)
 
+    def axes(self, operands: Sequence[View], output: View) -> list[Axis]:
+        def slid(axis: int, slide: Slide) -> Axis:
+            is_counted = self.kind == "argmax" and not same(self.index_strides[axis], 0)
+            role = (Role.COUNTED if is_counted else Role.PARALLEL) if slide.is_trivial else Role.COUPLED
+            in_weights = (
+                {1: operands[1].rank - 1 if axis == output.rank - 1 else None} if self.weighted else {}
+            )
+            return along(axis, operands, output, role, in_weights)
+
+        taps = math.prod(slide.taps for slide in self.slides)
+        return [*(slid(axis, slide) for axis, slide in enumerate(self.slides)), coupled(taps)]
+
 
 class Fold(NamedTuple):
     kind: Literal["max", "sum", "product"]
@@ -131,7 +185,7 @@ class Fold(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Reduce(Primitive):
+class Reduce(RowWise):
     """Passes over the last axis of the operands. `total` number `i` is the outcome of fold `i`.
 
     If it `spreads`, `result` is computed for every element. Otherwise it reads no operand, and the output's
@@ -165,15 +219,21 @@ class Attention(Primitive):
     def expressions(self) -> tuple[Expr, ...]:
         return (self.score,)
 
+    def axes(self, operands: Sequence[View], output: View) -> list[Axis]:
+        """A row's outputs count as coupled, since they share its weights."""
+        queries = along(output.rank - 2, operands, output, but={1: None, len(operands) - 1: None})
+        keys, width = operands[-1].shape[-2:]
+        return [*parallel(output.rank - 2, operands, output), queries, coupled(keys), coupled(width)]
+
 
 @dataclass(frozen=True, eq=False)
-class Scan(Primitive):
+class Scan(RowWise):
     """`out[..., i]` is the sum or the product of the operand's elements up to and including `[..., i]`."""
 
     kind: Literal["sum", "product"]
 
 
-class Sort(Primitive):
+class Sort(RowWise):
     """The positions of the integer keys along the last axis, lowest key first, and of equal ones the first.
 
     The output is int32. It may be shorter than the keys, and then holds the start of that order.
@@ -181,7 +241,7 @@ class Sort(Primitive):
 
 
 @dataclass(frozen=True, eq=False)
-class Suppress(Primitive):
+class Suppress(RowWise):
     """Goes through each row's candidates in order, and keeps those that clash with none that it has kept.
 
     The operands are the candidates' `[*rows, fields, length]`, and then, each `[*rows, 1]`: how many of them
@@ -203,6 +263,9 @@ class Gather(Primitive):
     A negative index counts from the end. One out of range is a fault.
     """
 
+    def axes(self, operands: Sequence[View], output: View) -> list[Axis]:
+        return parallel(output.rank, operands, output)
+
 
 class Scatter(Primitive):
     """`out[k]` is the last `i` with `indices[i] == k`, or -1. A Gather then fetches the values.
@@ -210,9 +273,15 @@ class Scatter(Primitive):
     Both are 1-D, and the output is int32. An index out of range is a fault. Backends find -1 filled in.
     """
 
+    def axes(self, operands: Sequence[View], output: View) -> list[Axis]:
+        return [coupled(output.size)]
+
 
 class Iota(Primitive):
     """`out[i] = i`, 1-D, in int64."""
+
+    def axes(self, operands: Sequence[View], output: View) -> list[Axis]:
+        return [along(0, operands, output, Role.COUNTED)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -221,9 +290,18 @@ class Concat(Primitive):
 
     axis: int
 
+    def axes(self, operands: Sequence[View], output: View) -> list[Axis]:
+        roles = (Role.JOINED if axis == self.axis else Role.PARALLEL for axis in range(output.rank))
+        return [along(axis, operands, output, role) for axis, role in enumerate(roles)]
+
 
 @dataclass(frozen=True, eq=False)
 class Pad(Primitive):
     """Operand 0 placed at `before`, amid the scalar operand 1. Backends get it as Maps or a Window."""
 
     before: Shape
+
+    def axes(self, operands: Sequence[View], output: View) -> list[Axis]:
+        ends = zip(self.before, operands[0].shape, output.shape, strict=True)
+        roles = (Role.PARALLEL if same(b, 0) and same(n, m) else Role.COUPLED for b, n, m in ends)
+        return [along(axis, operands, output, role, {1: None}) for axis, role in enumerate(roles)]

@@ -10,23 +10,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..ir.axes import Axis, Role
 from ..ir.dtypes import Array
 from ..ir.errors import InvalidArgument, Unsupported
 from ..ir.graph import Node, needed_for
-from ..ir.primitives import (
-    Concat,
-    Conv,
-    Gather,
-    Iota,
-    Matmul,
-    Pad,
-    Reduce,
-    Scan,
-    Scatter,
-    Sort,
-    Suppress,
-    Window,
-)
+from ..ir.primitives import Concat, Conv, Gather, Pad, Scatter
 from ..ir.sizes import Bound, Size, Symbolic, depends_on, present, product, proportional, same
 from ..ir.views import Buffer, View
 from ..reference.backend import Memory
@@ -44,12 +32,18 @@ class Items:
         # What depends on an item's place or on the batch's size, with the node at which that began.
         self._placed: dict[Buffer, str] = {}
         self._counted: set[Buffer] = set()  # what comes from counting the items, and so may address them
-        self._known: list[Node] = []  # those that write it, and those that read nothing of the items
+        self._known: list[Node] = []  # the nodes that write those, or that read none of the items' data
         self._padded: dict[Buffer, str] = {}  # a batch with a default after it, fit only to be indexed
 
     def follow(self, node: Node) -> None:
-        operands, output = node.operands, node.output.buffer
-        crosses = self._crosses(node)
+        operands, output, axes = node.operands, node.output.buffer, node.axes
+        if axes is None:
+            if self._touches_batch(node):
+                raise _mixes(node.label)
+            self._known.append(node)
+            return
+        crosses = self._crosses(node, axes)
+        counts = self._grows(*(axis.steps for axis in axes if axis.role is Role.COUNTED))
         if crosses and self._indexes(node):
             return
         self._require_unpadded(*operands)
@@ -61,13 +55,13 @@ class Items:
             self._hold(node, runs.pop())
         if any(view.buffer in self._entropy for view in operands):
             return  # fresh random numbers are as good in one place as in another
-        if self._counts(node) or any(view.buffer in self._counted for view in operands):
+        if counts or any(view.buffer in self._counted for view in operands):
             self._counted.add(output)
         if output in self._counted or not held:
             self._known.append(node)
         if earlier := [self._placed[view.buffer] for view in operands if view.buffer in self._placed]:
             self._placed[output] = earlier[0]
-        elif crosses or self._counts(node) or self._measures(node):
+        elif crosses or counts or self._measures(node):
             self._placed[output] = node.label
         elif self._grows(output.size) and not self._grows(*(view.buffer.size for view in operands)):
             # A constant that is repeated for each item can be shuffled among them like any data.
@@ -87,7 +81,7 @@ class Items:
             )
 
     def _indexes(self, node: Node) -> bool:
-        """Follow it if it is a step of indexing within each item, spelled over the flat batch."""
+        """Follow the node if it indexes the flattened batch, and require each item to index only itself."""
         source, indices, output = node.operands[0], node.operands[-1], node.output.buffer
         match node.primitive:
             case Pad(before) if all(same(size, 0) for size in before):
@@ -185,36 +179,27 @@ class Items:
             stride *= product(slide.outputs for slide in node.primitive.slides)
         self._held[node.output.buffer] = run * present(stride)
 
-    def _crosses(self, node: Node) -> bool:
-        """Whether it works along an axis that grows with the batch."""
-        shape = node.operands[0].shape if node.operands else ()
-        match node.primitive:
-            case Reduce() | Scan() | Sort() | Suppress() | Matmul() | Gather():
-                return self._grows(shape[-1])
-            case Scatter():
-                return self._grows(*shape, *node.output.shape)
-            case Conv():
-                return self._grows(*shape[2:])
-            case Window(slides=slides):
-                return any(self._grows(n) and not s.is_trivial for n, s in zip(shape, slides, strict=True))
-            case Pad(before):
-                ends = zip(shape, before, node.output.shape, strict=True)
-                return any(self._grows(n, b, m) and not (same(b, 0) and same(n, m)) for n, b, m in ends)
-        return False
+    def _touches_batch(self, node: Node) -> bool:
+        """Whether any of its views or sizes depends on the batch in any way."""
+        tracked = self._held, self._placed, self._padded
+        return self._grows(*node.primitive.sizes) or any(
+            self._grows(view.buffer.size, view.offset, *view.shape, *view.strides)
+            or any(view.buffer in buffers for buffers in tracked)
+            for view in node.views
+        )
 
-    def _counts(self, node: Node) -> bool:
-        match node.primitive:
-            case Iota():
-                return self._grows(node.output.size)
-            case Window(kind="argmax", index_strides=strides):
-                return any(
-                    self._grows(n) and not same(s, 0) for n, s in zip(node.output.shape, strides, strict=True)
-                )
-        return False
+    def _crosses(self, node: Node, axes: Sequence[Axis]) -> bool:
+        """Whether one of its coupled axes grows with the batch."""
+        apart = [(*axis.operands, axis.output) for axis in axes if axis.role is not Role.COUPLED]
+        return any(
+            self._grows(size) and not any(claimed[number] == axis for claimed in apart)
+            for number, view in enumerate(node.views)
+            for axis, size in enumerate(view.shape)
+        )
 
     def _measures(self, node: Node) -> bool:
-        leaves = (leaf.value for expr in node.primitive.expressions for leaf in expr.walk())
-        return self._grows(*leaves) or any(map(self._is_picked, node.operands))
+        """Whether it uses the batch's size as a number."""
+        return self._grows(*node.primitive.sizes) or any(map(self._is_picked, node.operands))
 
     def _is_picked(self, view: View) -> bool:
         """Whether the batch picks from a buffer that is the same for any batch, as in `table[:batch]`."""

@@ -1,7 +1,7 @@
 """Finds a free batch axis whose items never meet, so that a backend may run them a few at a time."""
 
+from ..ir.axes import Role
 from ..ir.graph import Graph, Node
-from ..ir.primitives import Concat, Conv, Gather, Map, Matmul, Pad, Reduce, Scan, Sort, Window
 from ..ir.sizes import Size, Symbolic, depends_on, proportional, same
 from ..ir.views import View
 
@@ -33,30 +33,12 @@ def _batch_axes(view: View, batch: Symbolic) -> list[int] | None:
 
 
 def _keeps_apart(node: Node, batch: Symbolic) -> bool:
-    *operands, output = found = [_batch_axes(view, batch) for view in (*node.operands, node.output)]
-    leaves = (leaf.value for expr in node.primitive.expressions for leaf in expr.walk())
-    if None in found or any(depends_on(value, batch) for value in leaves):
+    """Whether the batch is a parallel axis of the node, or no part of it."""
+    axes, found = node.axes, [_batch_axes(view, batch) for view in node.views]
+    if axes is None or None in found or any(depends_on(size, batch) for size in node.primitive.sizes):
         return False
-    if not output:
-        return not any(operands)
-    [axis], last = output, node.output.rank - 1
-    are_aligned = all(axes == output for axes in operands)
-    match node.primitive:
-        case Map() | Gather():
-            return are_aligned
-        case Reduce() | Scan() | Sort():
-            return are_aligned and axis != last
-        case Concat(joined):
-            return are_aligned and axis != joined
-        case Pad(before):
-            is_whole = operands[0] == output and same(node.operands[0].shape[axis], node.output.shape[axis])
-            return is_whole and not any(depends_on(size, batch) for size in before)
-        case Window(slides=slides, kind="max" | "sum", weighted=False):
-            return are_aligned and slides[axis].is_trivial
-        case Matmul():
-            return (
-                operands[0] == output and axis != last and operands[1] == (output if axis < last - 1 else [])
-            )
-        case Conv():
-            return operands[0] == output == [1] and not operands[1]
-    return False
+    return not any(found) or any(
+        found == [[] if own is None else [own] for own in (*axis.operands, axis.output)]
+        for axis in axes
+        if axis.role is Role.PARALLEL
+    )

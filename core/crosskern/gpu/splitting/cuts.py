@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
+from ...ir.axes import Axis, Role
 from ...ir.expressions import Expr, select
 from ...ir.graph import Node
-from ...ir.primitives import Attention, Conv, Gather, Map, Matmul, Reduce, RowWise, Scan, Slide, Sort, Window
+from ...ir.primitives import Conv, Slide, Window
 from ...ir.sizes import Size, product
 from ...ir.views import View
 
@@ -22,41 +23,32 @@ class Cut(NamedTuple):
 
 
 def cuts(node: Node, value: Value) -> Iterator[Cut]:
-    """There are none for a primitive that is not listed here."""
-    rank = node.output.rank
-    match node.primitive:
-        case Map() | Gather():
-            yield from (_along(node, axis) for axis in range(rank))
-        case Reduce() | Scan() | Sort() | RowWise():
-            yield from (_along(node, axis) for axis in range(rank - 1))
-        case Matmul():
-            yield from (_along(node, axis) for axis in range(rank - 2))
-            yield _along(node, rank - 2, {1: None})
-            yield _along(node, rank - 1, {0: None})
-        case Attention():
-            yield from (_along(node, axis) for axis in range(rank - 2))
-            yield _along(node, rank - 2, {1: None, len(node.operands) - 1: None})
-        case Conv() as conv:
-            yield _along(node, 0)
-            yield _by_pixels(node, conv, value)
-            yield _along(node, 2, {0: None, 1: node.operands[1].rank - 1})
-        # Kernels count an argmax in 32 bits, from the start of their part.
-        case Window() as window if window.kind != "argmax" or value(node.operands[0].size) < 2**31:
-            yield from (_by_windows(node, window, axis, value) for axis in range(rank))
+    """Along each parallel axis, and along any that a window slides over."""
+    for axis in node.axes or ():
+        match node.primitive:
+            case Window() as window if axis.output is not None:
+                # Kernels count an argmax in 32 bits, from the start of their part.
+                if window.kind != "argmax" or value(node.operands[0].size) < 2**31:
+                    yield _by_windows(node, window, axis, value)
+            case Conv() as conv if axis.output == 1:
+                yield _by_pixels(node, conv, axis, value)
+            case _ if axis.role is Role.PARALLEL:
+                yield _along(node, axis)
 
 
-def _along(node: Node, axis: int, exceptions: dict[int, int | None] | None = None) -> Cut:
-    """An axis of the output. `exceptions` has the operands in which it is another, or none."""
-    views = (*node.operands, node.output)
-    axes = tuple((exceptions or {}).get(number, axis) for number in range(len(views)))
+def _along(node: Node, axis: Axis) -> Cut:
+    axes = *axis.operands, axis.output
 
     def part(start: int, count: int) -> Node:
-        *operands, output = (
-            v if a is None else v.narrow(a, start, count) for v, a in zip(views, axes, strict=True)
-        )
-        return replace(node, operands=tuple(operands), output=output)
+        pairs = zip(node.views, axes, strict=True)
+        return node.with_views(view if own is None else view.narrow(own, start, count) for view, own in pairs)
 
-    return Cut(node.output.shape[axis], axes, part)
+    return Cut(axis.steps, axes, part)
+
+
+def _beside_input(node: Node, axis: Axis) -> Cut:
+    """It leaves operand 0 whole, for `_reach` to narrow."""
+    return _along(node, axis._replace(operands=(None, *axis.operands[1:])))
 
 
 def _reach(x: View, axis: int, slide: Slide, value: Value, start: int, count: int) -> tuple[View, Slide, int]:
@@ -74,13 +66,13 @@ def _reach(x: View, axis: int, slide: Slide, value: Value, start: int, count: in
     )
 
 
-def _by_pixels(node: Node, conv: Conv, value: Value) -> Cut:
+def _by_pixels(node: Node, conv: Conv, loop: Axis, value: Value) -> Cut:
     """Pixels are numbered in one run, of which only the outermost axis gives stretches: mostly the images."""
     images = node.operands[0]
     slides = (Slide(images.shape[1]), *conv.slides)
     axis = next((axis for axis, slide in enumerate(slides) if value(slide.outputs) > 1), 0)
     pixels = value(product(slide.outputs for slide in slides[axis + 1 :]))
-    plain = _along(node, 1, {0: None, 1: None})
+    plain = _beside_input(node, loop)
 
     def part(start: int, count: int) -> Node:
         x, slide, _ = _reach(images, 1 + axis, slides[axis], value, start, count)
@@ -91,11 +83,9 @@ def _by_pixels(node: Node, conv: Conv, value: Value) -> Cut:
     return Cut(slides[axis].outputs, (1 + axis, *plain.axes[1:]), part)
 
 
-def _by_windows(node: Node, window: Window, axis: int, value: Value) -> Cut:
-    exceptions: dict[int, int | None] = {0: None}
-    if window.weighted:
-        exceptions[1] = node.operands[1].rank - 1 if axis == node.output.rank - 1 else None
-    plain, slides = _along(node, axis, exceptions), window.slides
+def _by_windows(node: Node, window: Window, loop: Axis, value: Value) -> Cut:
+    plain, slides, axis = _beside_input(node, loop), window.slides, loop.output
+    assert axis is not None
 
     def part(start: int, count: int) -> Node:
         x, slide, first = _reach(node.operands[0], axis, slides[axis], value, start, count)

@@ -133,6 +133,8 @@ GRU = [values(2, 1, 3), values(1, 6, 3), values(1, 6, 2), 2, 2]
 @pytest.mark.parametrize(
     ("name", "arguments", "options", "mention"),
     [
+        ("reduce_sum", [MATRIX], {"axes": [1, 1]}, "repeats an axis"),
+        ("reduce_max", [MATRIX[0, :1].reshape(())], {"axes": [0]}, "a scalar has no axes"),
         ("add", [MATRIX, values(4)], {}, "do not broadcast"),
         ("add", [MATRIX, values(3, dtype="int32")], {}, "b is int32"),
         ("relu", [MATRIX], {"alpha": 1}, "unexpected keyword"),

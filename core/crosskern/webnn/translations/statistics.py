@@ -32,6 +32,7 @@ FloatRows: TypeAlias = Annotated[View, Ranked(FLOATS, ranks=at_least(1))]
 def _reduction(name: str, what: str, onnx_name: str, types: Any = Numbers) -> None:
     def function(input: Numbers, *, axes: Unsigneds | None = None, keep_dimensions: bool = False) -> Any:
         reduce = OPERATORS[onnx_name].definition
+        axes_of(axes, input.rank)  # which refuses more than the definition does
         return reduce(input, axes, keepdims=keep_dimensions, noop_with_empty_axes=axes is not None)
 
     function.__name__, function.__annotations__["input"] = f"reduce_{name}", types

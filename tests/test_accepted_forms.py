@@ -56,6 +56,20 @@ FORMS = {
         for auto_pad in ("VALID", "SAME_UPPER")
     },
     "pool with empty lists": (12, UNARY + "{ y = MaxPool<kernel_shape=[2, 2], pads: ints = []>(x) }", IMAGE),
+    **{
+        f"{op} with empty lists": (
+            13,
+            BINARY + f"{{ y = {op}<pads: ints = [], strides: ints = [], dilations: ints = []>(x, w) }}",
+            IMAGE,
+            values(2, 2, 3, 3),
+        )
+        for op in ("Conv", "ConvTranspose")
+    },
+    "split by its outputs alone": (18, UNARY + "{ z, y = Split(x) }", values(4)),
+    "vector for gemm": (13, BINARY + "{ y = Gemm(x, w) }", values(3), values(3, 2)),
+    "transposed vector for gemm": (13, BINARY + "{ y = Gemm<transA=1>(x, w) }", values(3), values(1, 2)),
+    "axis of a scalar": (13, UNARY + "{ y = ReduceL2<axes=[-1]>(x) }", np.array(-2, "float32")),
+    "empty operand of more axes": (13, BINARY + "{ y = Concat<axis=-1>(x, w, w) }", values(2, 0, 4), values(2, 3)),
     "empty squeeze": (12, UNARY + "{ y = Squeeze<axes: ints = []>(x) }", values(1, 3, 1)),
     "repeated squeeze": (12, UNARY + "{ y = Squeeze<axes=[0, 0]>(x) }", values(1, 3, 1)),
     "empty split": (13, UNARY + "<int64[0] s = {}> { y, z = Split(x, s) }", values(4)),
@@ -95,6 +109,11 @@ FORMS = {
 def test_form(name, backend):
     opset, text, *arrays = FORMS[name]
     assert_as_in_onnx_runtime(parsed(text, opset), backend, dict(zip("xw", arrays, strict=False)))
+
+
+def test_concat_counts_its_axis_in_the_lowest_rank():
+    with pytest.raises(ck.InvalidArgument, match=r"inputs\[0\] has shape \(2, 3, 0\); expected \(2, 3\)"):
+        ck.ops.concat(values(2, 3, 0), values(2, 3), axis=-1, backend="reference")
 
 
 def test_stash_type_float64_takes_the_statistics_in_it():

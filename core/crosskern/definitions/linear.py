@@ -80,3 +80,19 @@ def gemm(
             result += scaled(operand(2, c.dtype), "beta", beta)
             operands.append(_as_matrix(c.broadcast(shape)))
     return reshaped(emit(Matmul(result), operands, _as_matrix(View.new(shape, a.dtype))), shape)
+
+
+@operator("Gemm", public=False)
+def _gemm_of_matrices(
+    a: Factors,
+    b: Factors,
+    c: Factors | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    trans_a: bool = False,
+    trans_b: bool = False,
+) -> View:
+    """In a file a vector is a row, as in ONNX Runtime."""
+    a = a.insert(0) if a.rank == 1 else a
+    return gemm(a, b, c, alpha=alpha, beta=beta, trans_a=trans_a, trans_b=trans_b)

@@ -55,6 +55,8 @@ def fold_axes(
 
 
 def _reduced_axes(data: View, axes: Sizes | None, noop_with_empty_axes: bool) -> list[int]:
+    if not data.rank and axes in ((0,), (-1,)):  # as PyTorch and ONNX Runtime allow
+        axes = None
     found = axes_of(axes or (() if noop_with_empty_axes else None), data.rank, may_repeat=True)
     note(axes=found)
     return found

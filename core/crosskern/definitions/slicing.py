@@ -194,9 +194,8 @@ def _sources(mode: str, size: Size, before: Size, padded: Size) -> View:
     return elementwise(source, iota(padded))
 
 
-def _misfit(inputs: dict[int, View], axis: int) -> int | None:
-    """The position of an input that differs from the first on another axis than `axis`."""
-    first = next(iter(inputs.values()))
+def _misfit(inputs: dict[int, View], first: View, axis: int) -> int | None:
+    """The position of an input that differs from `first` on another axis than `axis`."""
     others = [a for a in range(first.rank) if a != axis]
     for position, view in inputs.items():
         if view.rank != first.rank or not all(agree(view.shape[a], first.shape[a]) for a in others):
@@ -207,16 +206,16 @@ def _misfit(inputs: dict[int, View], axis: int) -> int | None:
 @operator("Concat")
 def concat(*inputs: Anything, axis: int) -> View:
     """Join any number of tensors along `axis`."""
-    first = inputs[0]
+    first = min(inputs, key=lambda view: view.rank)
     axis = axis_of(axis, first.rank)
     note(axis=axis)
     kept = dict(enumerate(inputs))
-    if _misfit(kept, axis) is not None:
-        # As in ONNX Runtime, an input that adds nothing may have any other sizes.
-        kept = {n: v for n, v in kept.items() if v.rank != first.rank or v.shape[axis] != 0} or {0: first}
-        inputs = tuple(kept.values())
-        first = inputs[0]
-        if (n := _misfit(kept, axis)) is not None:
+    if _misfit(kept, first, axis) is not None:
+        # As in ONNX Runtime, an input that adds nothing may have any other sizes, and more axes.
+        kept = {number: view for number, view in kept.items() if view.shape[axis] != 0}
+        first = next((view for view in kept.values() if view.rank == first.rank), first)
+        inputs = tuple(kept.values()) or (first,)
+        if (n := _misfit(kept, first, axis)) is not None:
             raise InvalidArgument(
                 f"inputs[{n}] has shape {kept[n].shape}; expected {first.shape} on all axes but {axis}"
             )

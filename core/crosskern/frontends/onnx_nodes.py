@@ -28,6 +28,7 @@ _PLAIN = {
 # They concern only the 8-bit floats, or training. Statistics are never taken in less than float32.
 _IMMATERIAL = "saturate", "round_mode", "momentum", "stash_type"
 _POOLS = "MaxPool", "AveragePool", "LpPool"
+_CONVOLUTIONS = "Conv", "ConvTranspose", "ConvInteger", "QLinearConv"
 # ONNX Runtime has these at every opset: the standard's first, and the attributes that only the earlier have.
 _EARLY = {
     "LayerNormalization": (17, ()),
@@ -103,7 +104,7 @@ def defined(
     formals: Sequence[Any] = [formal.default_value for formal in schema.attributes.values()]
     defaults = {snake(default.name): value_of(default) for default in formals if default.type}
     # An empty list stands for one that is not given, and a pool's `auto_pad` overrides its pads.
-    if node.op_type in (*_POOLS, "Squeeze", "Split"):
+    if node.op_type in (*_POOLS, *_CONVOLUTIONS, "Squeeze", "Split"):
         attributes = {name: value for name, value in attributes.items() if value != []}
     if node.op_type in _POOLS and attributes.get("auto_pad") not in (None, "", "NOTSET"):
         attributes.pop("pads", None)
@@ -123,8 +124,8 @@ def defined(
         outputs = [*[*outputs, *[""] * always][:always], *filter(None, outputs[always:])]
     if node.op_type == "BatchNormalization" and any(outputs[1:]):
         raise Unsupported("the outputs of training mode are not supported")
-    if node.op_type == "Split" and schema.since_version < 18:
-        keywords["num_outputs"] = len(outputs)
+    if node.op_type == "Split" and (schema.since_version < 18 or not any(node.input[1:])):
+        keywords.setdefault("num_outputs", len(outputs))
     action = Defined(operator, keywords)
     is_wide = (
         node.op_type.endswith("Normalization") and attributes.get("stash_type") == onnx.TensorProto.DOUBLE

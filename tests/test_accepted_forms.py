@@ -69,7 +69,12 @@ FORMS = {
     "vector for gemm": (13, BINARY + "{ y = Gemm(x, w) }", values(3), values(3, 2)),
     "transposed vector for gemm": (13, BINARY + "{ y = Gemm<transA=1>(x, w) }", values(3), values(1, 2)),
     "axis of a scalar": (13, UNARY + "{ y = ReduceL2<axes=[-1]>(x) }", np.array(-2, "float32")),
-    "empty operand of more axes": (13, BINARY + "{ y = Concat<axis=-1>(x, w, w) }", values(2, 0, 4), values(2, 3)),
+    "empty operand of more axes": (
+        13,
+        BINARY + "{ y = Concat<axis=-1>(x, w, w) }",
+        values(2, 0, 4),
+        values(2, 3),
+    ),
     "empty squeeze": (12, UNARY + "{ y = Squeeze<axes: ints = []>(x) }", values(1, 3, 1)),
     "repeated squeeze": (12, UNARY + "{ y = Squeeze<axes=[0, 0]>(x) }", values(1, 3, 1)),
     "empty split": (13, UNARY + "<int64[0] s = {}> { y, z = Split(x, s) }", values(4)),

@@ -2,14 +2,15 @@
 
 import gc
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from statistics import fmean, median
 
 import numpy as np
 import onnx
 
 import crosskern as ck
 from bench import peers
-from bench.arrays import TOLERANCE, relative_error
+from bench.arrays import TOLERANCE, Feeds, relative_error
 from bench.outcomes import Figures, Outcome, Untimed
 
 SMALL, LARGE = 200, 2000
@@ -68,27 +69,35 @@ GRAPHS: dict[str, Callable[[int], str]] = {
 }  # fmt: skip
 
 
-def growth(graph: Callable[[int], str], backend: str, counts: Iterable[int] = (SMALL, LARGE)) -> Outcome:
+def sample(graph: str) -> tuple[onnx.ModelProto, Feeds]:
+    """The model of one of `GRAPHS`, and inputs for it."""
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 20]> g {graph}')
+    shapes = {
+        i.name: [d.dim_value or FREE_SIZE for d in i.type.tensor_type.shape.dim] for i in model.graph.input
+    }
+    random = np.random.default_rng(0)
+    return model, {name: random.standard_normal(shape, np.float32) for name, shape in shapes.items()}
+
+
+def _seconds(model: onnx.ModelProto, feeds: Feeds, backend: str) -> float:
+    gc.collect()
+    start = time.perf_counter()
+    ck.load(model, backend=backend).run(feeds)
+    return time.perf_counter() - start
+
+
+def growth(graph: Callable[[int], str], backend: str) -> Outcome:
     """From the model to its first result, once the kernels are compiled."""
-    seconds = {}
-    for count in counts:
-        model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 20]> g {graph(count)}')
-        session = peers.cpu_session(model, 1, {})
-        shapes = {
-            i.name: [d if isinstance(d, int) else FREE_SIZE for d in i.shape] for i in session.get_inputs()
-        }
-        random = np.random.default_rng(0)
-        feeds = {name: random.standard_normal(shape, np.float32) for name, shape in shapes.items()}
+    samples = {count: sample(graph(count)) for count in (SMALL, LARGE)}
+    for model, feeds in samples.values():
         results = ck.load(model, backend=backend).run(feeds).values()
-        error = max(map(relative_error, map(np.asarray, results), session.run(None, feeds)))
-        if error > TOLERANCE:
+        expected = peers.cpu_session(model, 1, {}).run(None, feeds)
+        if (error := max(map(relative_error, map(np.asarray, results), expected))) > TOLERANCE:
             return Untimed.wrong(error)
-        times = []
-        for _ in range(REPEATS):
-            gc.collect()
-            start = time.perf_counter()
-            ck.load(model, backend=backend).run(feeds)
-            times.append(time.perf_counter() - start)
-        seconds[f"seconds for {count}"] = min(times)
-    small, large = seconds.values()
-    return Figures(seconds | {"growth": large / small})
+    # In turns, and for as long at each size: or else the small one alone would fit a machine's fast spells.
+    rounds = [
+        [fmean(_seconds(*samples[count], backend) for _ in range(LARGE // count)) for count in samples]
+        for _ in range(REPEATS)
+    ]
+    small, large = map(median, zip(*rounds, strict=True))
+    return Figures({f"seconds for {SMALL}": small, f"seconds for {LARGE}": large, "growth": large / small})

@@ -55,7 +55,7 @@ def test_devices(backend):
 
 def test_devices_does_not_say_that_auto_passes_over_opencl_for_its_speed():
     [row] = re.findall(
-        r"^\W*opencl .*?(?=^\W*reference)", output_of("devices"), re.MULTILINE | re.DOTALL
+        r"^\W*opencl .*?(?=^\W*(?:webgpu|reference))", output_of("devices"), re.MULTILINE | re.DOTALL
     ) or [""]
     assert "slow" not in row and ("never picks" in " ".join(row.split())) == ("opencl" in GPUS)
 

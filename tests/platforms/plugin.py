@@ -8,9 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from crosskern_opencl.language import OpenClC
 
 from crosskern.runtime import selection
-from crosskern_opencl.language import OpenClC
 from crosskern_webgpu.device import Device
 
 LEAST_OPENCL_PARAMETERS = 239

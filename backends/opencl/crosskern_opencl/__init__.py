@@ -22,6 +22,6 @@ def devices() -> Sequence[Backend]:
     from crosskern.gpu.backend import backends
 
     from .device import find_devices
-    from .program import Program
+    from .program import OpenClProgram
 
-    return backends(find_devices(), Program)
+    return backends(find_devices(), OpenClProgram)

@@ -14,14 +14,14 @@ import pyopencl as cl
 from crosskern.gpu import device
 from crosskern.gpu.buffers import Copy, GpuBuffer, Read, padded
 from crosskern.gpu.dispatch import THREADS, Kernel
+from crosskern.gpu.reading import code_of
 from crosskern.ir.dtypes import Array
 from crosskern.ir.errors import BackendUnavailable
-from crosskern.ir.graph import MOST_OPERANDS
 
-from .language import OpenClC
+from .printer import OpenClC
 from .transfers import Transfers
 
-_POINTER_BYTES = 8 * (MOST_OPERANDS + 2)  # of a kernel's arguments
+_MOST_BINDINGS = 16  # each takes 8 bytes of a kernel's arguments
 _MOST_SHARED_BYTES = 48 << 10  # no tile needs more
 
 # NVIDIA's compiler has a remark on every kernel.
@@ -66,7 +66,7 @@ def find_devices() -> list["Device"]:
 
 class Device(device.Device):
     family = "opencl"
-    language = OpenClC("crosskern_opencl", "kernels")
+    suffix = OpenClC.suffix
     errors = cl.Error
 
     def __init__(self, adapter: Any, most_bytes: int | None = None) -> None:
@@ -76,7 +76,8 @@ class Device(device.Device):
         self.is_software = bool(adapter.type & cl.device_type.CPU)
         self.cores = adapter.max_compute_units
         self.shared_bytes = min(adapter.local_mem_size, _MOST_SHARED_BYTES)
-        self.most_parameters = (adapter.max_parameter_size - _POINTER_BYTES) // 4 - 1
+        self.most_bindings = _MOST_BINDINGS
+        self.most_parameters = (adapter.max_parameter_size - 8 * _MOST_BINDINGS) // 4 - 1
         self.events: list[Any] | None = None  # of the kernels, while they are timed
 
     def _open(self) -> None:
@@ -129,12 +130,15 @@ class Device(device.Device):
             nanoseconds = events[-1].profile.end - events[0].profile.start if events else 0
             return float(max(nanoseconds, self.adapter.profiling_timer_resolution, 1)) / 1e9
 
-    def _compile(self, kernel: Kernel) -> tuple[Any, int]:
+    def source(self, kernel: Kernel) -> str:
         # On a CPU, unrolled loops only slow the compiler.
-        source = self.language.source(kernel, unrolls=not self.is_software)
-        program = cl.Program(self._context, source).build(_build_options(self.adapter.platform.version))
+        return OpenClC(kernel, code_of(kernel, self.compact), unrolls=not self.is_software).source()
+
+    def _compile(self, kernel: Kernel) -> tuple[Any, int]:
+        options = _build_options(self.adapter.platform.version)
+        program = cl.Program(self._context, self.source(kernel)).build(options)
         compiled = cl.Kernel(program, "run")
         # Without their types, pyopencl takes 10 µs to find out what the parameters are.
-        buffers = [None] * (len(kernel.views) + kernel.faults)
+        buffers = [None] * (kernel.bindings + kernel.faults)
         compiled.set_scalar_arg_dtypes([np.dtype(("V", 4 * len(kernel.parameters))), *buffers])
         return compiled, kernel.threads

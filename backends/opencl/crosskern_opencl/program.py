@@ -8,15 +8,15 @@ from crosskern.gpu.program import Job
 from .device import Device
 
 
-class Program(program.Program[Device]):
+class OpenClProgram(program.GpuProgram[Device]):
     def _execute(self, job: Job) -> list[Any]:
-        device, queue, parameters = self.device, self.device.queue, job.shape.parameters
-        outputs = {place: device.hold(job.shape.bytes[place]) for place in job.resident}
+        device, queue, parameters = self.device, self.device.queue, job.schedule.parameters
+        outputs = {place: device.hold(job.schedule.bytes[place]) for place in job.resident}
         buffers = (
             job.in_arena | self.constants | {p: held.buffer for p, held in (job.tensors | outputs).items()}
         )
         device.transfers.write(job.writes)
-        for count, submit in enumerate(job.shape.submits):
+        for count, submit in enumerate(job.schedule.submits):
             if count:
                 queue.flush()
             for number, (kernel, threads), workgroups, _, first in submit:

@@ -7,8 +7,8 @@ from crosskern.ir.backend import Backend
 
 from . import loading  # noqa: F401  # before anything else imports wgpu
 from .device import find_devices
-from .program import Program
+from .program import WebGpuProgram
 
 
 def devices() -> Sequence[Backend]:
-    return backends(find_devices(), Program)
+    return backends(find_devices(), WebGpuProgram)

@@ -9,12 +9,13 @@ import wgpu
 from crosskern.gpu import device
 from crosskern.gpu.buffers import Copy, GpuBuffer, Read, padded
 from crosskern.gpu.dispatch import Kernel
+from crosskern.gpu.reading import code_of
 from crosskern.ir.dtypes import Array
 from crosskern.ir.errors import BackendUnavailable
 
 from . import native
+from .printer import Wgsl
 from .transfers import Transfers
-from .wgsl import Wgsl
 
 STORAGE = wgpu.BufferUsage.STORAGE | wgpu.BufferUsage.COPY_SRC | wgpu.BufferUsage.COPY_DST
 UNIFORM = wgpu.BufferUsage.UNIFORM | wgpu.BufferUsage.COPY_DST
@@ -60,7 +61,7 @@ def _card(adapter: Any) -> tuple[int, int]:
 
 class Device(device.Device):
     family = "webgpu"
-    language = Wgsl("crosskern_webgpu", "shaders")
+    suffix = Wgsl.suffix
     errors = wgpu.GPUError
 
     def __init__(self, adapter: Any, limits: dict[str, int] | None = None) -> None:
@@ -73,6 +74,7 @@ class Device(device.Device):
         self.is_software = info["adapter_type"] == "CPU"
         self.cores = 132 if info["adapter_type"] == "DiscreteGPU" else 16  # WebGPU does not say
         self.shared_bytes = self.limits["max-compute-workgroup-storage-size"]
+        self.most_bindings = self.limits["max-storage-buffers-per-shader-stage"]
         if "llvmpipe" in info["device"]:  # Mesa's software driver silently ends a thread's loops there
             self.most_rounds = 65535
         # WGSL lets pack2x16float round either way, and do anything on overflow. These follow IEEE 754.
@@ -101,8 +103,8 @@ class Device(device.Device):
         self.copy(copies := self.transfers.plan_reads(reads))
         return self.transfers.read(reads, copies)
 
-    def _layout(self, views: int, faults: bool) -> Any:
-        kinds = ["uniform", *["read-only-storage"] * (views - 1), *["storage"] * (1 + faults)]
+    def _layout(self, reads: int, writes: int) -> Any:
+        kinds = ["uniform", *["read-only-storage"] * reads, *["storage"] * writes]
         entries = [
             {"binding": number, "visibility": wgpu.ShaderStage.COMPUTE, "buffer": {"type": kind}}
             for number, kind in enumerate(kinds)
@@ -110,10 +112,11 @@ class Device(device.Device):
         return self.handle.create_bind_group_layout(entries=entries)
 
     def source(self, kernel: Kernel) -> str:
-        return self.language.source(kernel, packs_exactly=self._packs_exactly, compact=self.compact)
+        code = code_of(kernel, self.compact)
+        return Wgsl(kernel, code, is_compact=self.compact, packs_exactly=self._packs_exactly).source()
 
     def _compile(self, kernel: Kernel) -> Any:
-        bindings = self.layout(len(kernel.views), kernel.faults)
+        bindings = self.layout(kernel.bindings - kernel.outputs, kernel.outputs + kernel.faults)
         source = self.source(kernel)
         module = (
             self.handle.create_shader_module(code=source)

@@ -15,7 +15,7 @@ class Held:
 
     buffer: GpuBuffer
     size: int
-    doubts: tuple[Outcome, ...] = ()  # the runs behind it that may have met a fault
+    pending_faults: tuple[Outcome, ...] = ()  # the runs behind it that may have met a fault
 
 
 @dataclass

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from ..ir import backend
+from ..ir.code import Custom
 from ..ir.dtypes import ALL, FLOAT64, Array, DType
 from ..ir.errors import DeviceError
 from ..ir.graph import Graph, Node
@@ -24,6 +25,7 @@ from ..ir.primitives import (
 )
 from ..ir.sizes import Bound, is_fixed, typical
 from . import pieces
+from .custom import custom_dispatch
 from .device import Device
 from .dispatch import Dispatch
 from .planning import basics
@@ -77,7 +79,12 @@ class GpuBackend(backend.Backend):
 
     def kernel_name(self, node: Node, bound: Bound) -> str:
         dispatch = self._dispatch(node)
-        return f"{dispatch.launches[bound(dispatch.choice)].template}.{self.gpu.language.name}"
+        return f"{dispatch.launches[bound(dispatch.choice)].name}.{self.gpu.suffix}"
+
+    def kernel_source(self, node: Node, bound: Bound) -> str:
+        dispatch = self._specialised(node)
+        _, kernels = dispatch.kernels(0, self.gpu.most_parameters)
+        return self.gpu.source(kernels[bound(dispatch.choice)])
 
     def _specialised(self, node: Node) -> Dispatch:
         """A product's kernels take too long to compile, and hardly divide."""
@@ -90,7 +97,7 @@ class GpuBackend(backend.Backend):
         tuned = self._tunes(node)
         match node.primitive:
             case Map() as primitive:
-                return basics.map_dispatch(node, primitive, tuned)
+                return basics.map_dispatch(node, primitive, tuned, self.gpu.compact)
             case Matmul() | Conv() as primitive:
                 return product_dispatch(node, primitive, tuned, self.gpu)
             case Window() as primitive:
@@ -105,6 +112,8 @@ class GpuBackend(backend.Backend):
                 return merge_dispatch(node, primitive)
             case Stage() as primitive:
                 return stage_dispatch(node, primitive)
+            case Custom() as primitive:
+                return custom_dispatch(node, primitive, self.gpu.most_rounds < 2**31)
             case Gather():
                 return basics.gather_dispatch(node, tuned)
             case Scatter():

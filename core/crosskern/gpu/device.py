@@ -15,7 +15,6 @@ from .arena import Arena, Held
 from .buffers import Copy, GpuBuffer, Read, padded
 from .dispatch import Kernel
 from .faults import Ledger
-from .language import Language
 from .spares import Spares, size_class
 
 MOST_KERNELS = 1024
@@ -30,17 +29,16 @@ class Device(ABC):
     """One queue, which takes work in turn. All use of it happens inside `opened`."""
 
     family: ClassVar[str]
-    language: ClassVar[Language]
+    suffix: ClassVar[str]  # of its language's files
     errors: ClassVar[type[Exception]]  # what the driver raises
 
     is_software: bool
     cores: int  # that each run workgroups of their own
     shared_bytes: int  # of a workgroup's memory
+    most_bindings: int  # of buffers, in one kernel
     most_rounds = 2**62  # of all the loops in one thread
     most_parameters = 2**62
-    compact = (
-        False  # whether kernels must loop instead of unrolling, for a compiler that is slow on long code
-    )
+    compact = False  # whether kernels loop instead of unrolling, for a compiler that is slow on long code
     speedup: float | None = None  # over the slowest device, once `watchdog` has had to know
 
     def __init__(self, description: str, most_bytes: int) -> None:
@@ -55,6 +53,10 @@ class Device(ABC):
     @abstractmethod
     def _open(self) -> None:
         """Called before the first use, so that listing devices stays cheap."""
+
+    @abstractmethod
+    def source(self, kernel: Kernel) -> str:
+        """What its driver compiles."""
 
     @abstractmethod
     def _compile(self, kernel: Kernel) -> Any:

@@ -6,8 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ..ir.dtypes import DType
+from ..ir.graph import MOST_OPERANDS
 from ..ir.sizes import Size, derived, divisible, same
 from ..ir.views import View
+from ..language.numbers import rebuilt
 
 THREADS = 256  # in a workgroup
 
@@ -20,62 +22,91 @@ class Access(NamedTuple):
     dtype: DType
     rank: int
     pattern: str  # of its lanes in memory: "vector" (aligned and adjacent), "repeat" or "strided"
+    binding: int
 
 
 @dataclass(frozen=True)
 class Kernel:
     """All that a kernel's source depends on."""
 
-    template: str
+    name: str
+    function: Callable[..., None]
     threads: int
     options: tuple[tuple[str, Any], ...]
     views: tuple[Access, ...]
-    parameters: tuple[str, ...]  # the fields of `p`, each an int32
+    outputs: int  # of the views
+    sizes: tuple[
+        tuple[str, Any], ...
+    ]  # the function's arguments, each the name of a parameter or a tuple of them
+    parameters: tuple[str, ...]  # each an int32
     baked: tuple[tuple[str, int], ...]  # those that are written into the source instead
     lanes: int
     faults: bool
+
+    @property
+    def bindings(self) -> int:
+        return self.views[-1].binding + 1
 
 
 @dataclass(frozen=True)
 class Launch:
     """One way to run a dispatch."""
 
-    template: str
+    function: Callable[..., None]  # of `kernels`
     workgroups: Size
     options: dict[str, Any] = field(default_factory=dict)
     rounds: Size = 0  # of all the loops in one thread
     threads: int = THREADS
     # With `rounds`, these give the work of a thread. Each round counts as one more strip.
     strips: int = 1  # that it computes outside its loops
-    multiply_adds: int = 0  # in each round, on registers
+    operations: Size = (
+        0  # in each round or strip, besides loading it and computing the primitive's expressions
+    )
+
+    @property
+    def name(self) -> str:
+        return str(self.options["code"].name if "code" in self.options else self.function.__name__)
 
 
 @dataclass(frozen=True)
 class Dispatch:
     """For each shape, `choice` picks one of the `launches`. Lanes run along the views' last axes."""
 
-    views: Sequence[View]  # the operands, then the output
+    views: Sequence[View]  # the operands, then the outputs
     launches: Sequence[Launch]
     constants: Sequence[Size] = ()
-    sizes: dict[str, Size] = field(default_factory=dict)
+    sizes: dict[str, Any] = field(default_factory=dict)  # each a size, or nested tuples of them
     lanes: int = 1
     faults: bool = False
     choice: Size = 0
+    outputs: int = 1
+    passes_shapes: bool = False  # of the operands too
     specialised: bool = False  # on its fixed sizes and strides, which turns divisions into multiplications
 
-    def _parameters(self, number: int) -> dict[str, Size]:
-        found: dict[str, Size] = {"number": number, **self.sizes}
-        found |= {f"size{axis}": size for axis, size in enumerate(self.views[-1].shape)}
+    def _parameters(self, number: int) -> tuple[dict[str, Size], tuple[tuple[str, Any], ...]]:
+        """By name, and the names that stand for `sizes`."""
+        found: dict[str, Size] = {"number": number}
+
+        def named(name: str, size: Any) -> Any:
+            if not isinstance(size, tuple):
+                found[name] = size
+                return name
+            parts = zip(getattr(size, "_fields", range(len(size))), size, strict=True)
+            return rebuilt(size, [named(f"{name}_{part}", item) for part, item in parts])
+
+        sizes = tuple((name, named(name, size)) for name, size in self.sizes.items())
         for index, view in enumerate(self.views):
-            found[f"offset{index}"] = view.offset
-            found |= {f"stride{index}_{axis}": stride for axis, stride in enumerate(view.strides)}
+            if self.passes_shapes or index == len(self.views) - 1:
+                named(f"size{index}", view.shape)
+            named(f"offset{index}", view.offset)
+            named(f"stride{index}", view.strides)
         for index, bits in enumerate(self.constants):
             found |= {f"constant{index}": _low_word(bits), f"high{index}": _low_word(bits // 2**32)}
-        return found
+        return found, sizes
 
     def kernels(self, number: int, most_parameters: int) -> tuple[list[Size], list[Kernel]]:
         """As step `number`: the values of the parameters, and a kernel for each launch."""
-        parameters = self._parameters(number)
+        parameters, sizes = self._parameters(number)
         fixed = {name: value for name, value in parameters.items() if isinstance(value, int)}
         baked: dict[str, int] = {}
         if len(parameters) > most_parameters:
@@ -85,13 +116,37 @@ class Dispatch:
                 n: value for n, value in fixed.items() if 0 < value < 2**24 and not _NEVER_BAKED.match(n)
             }
         passed = {name: value for name, value in parameters.items() if name not in baked}
-        views = tuple(Access(view.dtype, view.rank, self._pattern(view)) for view in self.views)
-        common = views, tuple(passed), tuple(baked.items()), self.lanes, self.faults
+        common = (
+            self._accesses(),
+            self.outputs,
+            sizes,
+            tuple(passed),
+            tuple(baked.items()),
+            self.lanes,
+            self.faults,
+        )
         kernels = [
-            Kernel(launch.template, launch.threads, tuple(launch.options.items()), *common)
+            Kernel(launch.name, launch.function, launch.threads, tuple(launch.options.items()), *common)
             for launch in self.launches
         ]
         return list(passed.values()), kernels
+
+    def _accesses(self) -> tuple[Access, ...]:
+        """Where the operands are too many to have a binding each, those of one buffer share theirs."""
+        patterns = list(map(self._pattern, self.views))
+        owners: list[object] = list(range(len(self.views)))
+        if (operands := len(self.views) - self.outputs) > MOST_OPERANDS:
+            owners[:operands] = [view.buffer for view in self.views[:operands]]
+            mixed = {owner for owner, pattern in zip(owners, patterns, strict=True) if pattern != "vector"}
+            patterns = [
+                "strided" if p == "vector" and o in mixed else p
+                for o, p in zip(owners, patterns, strict=True)
+            ]
+        bindings = list(dict.fromkeys(owners))
+        return tuple(
+            Access(view.dtype, view.rank, pattern, bindings.index(owner))
+            for view, pattern, owner in zip(self.views, patterns, owners, strict=True)
+        )
 
     def _pattern(self, view: View) -> str:
         if self.lanes == 1:

@@ -6,59 +6,73 @@ carry its `Outcome`, and whoever reads or waits for one of them gets the error.
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 
+from ..ir.code import MOST_SITES
 from ..ir.dtypes import Array
-from ..ir.errors import InvalidArgument
+from ..ir.errors import Error
+from ..ir.graph import Node
 from .buffers import Copy, GpuBuffer, Read
 
-if TYPE_CHECKING:
-    from .device import Device
-
-FAULT = np.dtype("uint32")  # 0, or else the complement of the first step that met one
+FAULT = np.dtype("uint32")  # 0, or else the complement of the first step and site that met one
 _ENTRIES = 64  # so that one run in this many waits, if nothing is read meanwhile
+
+
+class Queue(Protocol):
+    """What the ledger needs of its device."""
+
+    def buffer(self, size: int) -> GpuBuffer: ...
+
+    def write(self, buffer: GpuBuffer, flat: Array) -> None: ...
+
+    def fetch(self, reads: Sequence[Read]) -> list[Array]: ...
+
+
+def error_of(flag: int, culprits: Mapping[int, Node]) -> Error:
+    step, site = divmod(flag ^ 0xFFFFFFFF, MOST_SITES)
+    return culprits[step].fault(site)
 
 
 @dataclass(eq=False)
 class Outcome:
     """Of one run."""
 
-    messages: Mapping[int, str]  # by fault flag
+    culprits: Mapping[int, Node]  # the steps that may fault
     is_known: bool = False
-    error: str | None = None
+    flag: int = 0
 
 
-def doubts(outcomes: Iterable[Outcome]) -> tuple[Outcome, ...]:
+def still_pending(outcomes: Iterable[Outcome]) -> tuple[Outcome, ...]:
     """Those that a result must carry on: one that has failed, or else all that are not known yet."""
     distinct = dict.fromkeys(outcomes)
-    failed = next((outcome for outcome in distinct if outcome.error), None)
+    failed = next((outcome for outcome in distinct if outcome.flag), None)
     return (failed,) if failed else tuple(outcome for outcome in distinct if not outcome.is_known)
 
 
 def require_sound(outcomes: Iterable[Outcome]) -> None:
     for outcome in outcomes:
-        if outcome.error:
-            raise InvalidArgument(outcome.error)
+        if outcome.flag:
+            raise error_of(outcome.flag, outcome.culprits)
 
 
 class Ledger:
     """For one thread at a time."""
 
-    def __init__(self, device: "Device") -> None:
+    def __init__(self, device: Queue) -> None:
         self._device = device
         self._flags, self._zero = device.buffer(_ENTRIES * FAULT.itemsize), device.buffer(FAULT.itemsize)
         device.write(self._zero, np.zeros(1, FAULT))
         self._all = Read(self._flags, _ENTRIES, FAULT)
         self._unknown: list[Outcome] = []
 
-    def enter(self, flag: GpuBuffer, messages: Mapping[int, str]) -> tuple[Outcome, list[Copy]]:
+    def enter(self, flag: GpuBuffer, culprits: Mapping[int, Node]) -> tuple[Outcome, list[Copy]]:
         """The copies take the flag and clear it. They must be submitted after the run."""
         if len(self._unknown) == _ENTRIES:
             self.settle(*self._device.fetch([self._all]))
         word, entry = FAULT.itemsize, len(self._unknown)
-        self._unknown.append(Outcome(messages))
+        self._unknown.append(Outcome(culprits))
         return self._unknown[-1], [
             Copy(flag, 0, self._flags, entry * word, word),
             Copy(self._zero, 0, flag, 0, word),
@@ -70,7 +84,7 @@ class Ledger:
 
     def settle(self, flags: Array) -> None:
         for outcome, flag in zip(self._unknown, flags.tolist(), strict=False):
-            outcome.error, outcome.is_known = outcome.messages.get(flag), True
+            outcome.flag, outcome.is_known = flag, True
         self._unknown = []
 
     def fetch(self, reads: Sequence[Read], outcomes: Iterable[Outcome]) -> list[Array]:

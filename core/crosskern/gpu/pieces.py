@@ -17,11 +17,11 @@ from .buffers import Read
 from .device import Device
 from .dispatch import Dispatch
 from .faults import require_sound
-from .program import Program
+from .program import GpuProgram
 from .splitting.splitter import Split, Splitter, stretches
 
 Stored: TypeAlias = Held | tuple[Held, ...]
-ProgramKind: TypeAlias = Callable[[Any, Graph, Sequence[Dispatch]], Program[Any]]  # takes the device first
+ProgramKind: TypeAlias = Callable[[Any, Graph, Sequence[Dispatch]], GpuProgram[Any]]  # takes the device first
 
 
 def _pieces(device: Device, value: Array | Stored) -> Sequence[Array | Held]:
@@ -47,7 +47,7 @@ def upload(device: Device, flat: Array) -> Stored:
 
 
 def _fetch(device: Device, pieces: Sequence[Held], reads: Sequence[Read]) -> list[Array]:
-    outcomes = pieces[0].doubts  # one run has made them all
+    outcomes = pieces[0].pending_faults  # one run has made them all
     with device.opened(), device.lock:
         arrays = device.ledger.fetch(reads, outcomes)
     require_sound(outcomes)
@@ -75,10 +75,10 @@ class SplittingProgram:
         self._device, self._kind, self._graph, self._dispatch = device, kind, graph, dispatch
         self._dispatches = {node: dispatch(node) for node in graph.nodes}
         self._splitter = Splitter(graph, device.most_bytes)
-        self._whole: Program[Any] | None = None
-        self._latest: tuple[Split, Program[Any]] | None = None
+        self._whole: GpuProgram[Any] | None = None
+        self._latest: tuple[Split, GpuProgram[Any]] | None = None
 
-    def _program(self, graph: Graph) -> Program[Any]:
+    def _program(self, graph: Graph) -> GpuProgram[Any]:
         # The sizes of parts differ from shape to shape, so their kernels are not made for them.
         dispatches = [
             self._dispatches.get(node) or replace(self._dispatch(node), specialised=False)

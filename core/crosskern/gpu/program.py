@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from ..ir.backend import Run
 from ..ir.dtypes import Array
-from ..ir.errors import InvalidArgument, Unsupported
+from ..ir.errors import Unsupported
 from ..ir.graph import Graph
 from ..ir.sizes import Bound, Size, Table, typical
 from . import watchdog
@@ -19,22 +19,26 @@ from .arena import Held
 from .buffers import Copy, GpuBuffer, Read, padded
 from .device import Device
 from .dispatch import Dispatch, Kernel
-from .faults import FAULT, doubts, require_sound
+from .faults import FAULT, error_of, require_sound, still_pending
 from .watchdog import Work
 
 D = TypeVar("D", bound=Device)
 
 
-class Step(NamedTuple):
-    places: list[int]  # of its views
+class GpuStep(NamedTuple):
+    places: list[int]  # of its bindings
     words: slice  # of the parameters
     kernels: list[Kernel]  # by choice
     faults: bool
     strip_operations: int
 
+    @property
+    def bounds_word(self) -> int:
+        return self.words.start + len(self.kernels[0].parameters)
+
 
 @dataclass(frozen=True, eq=False)
-class Shape:
+class Schedule:
     """What a program comes to at one shape."""
 
     parameters: Array
@@ -47,7 +51,7 @@ class Shape:
 class Job(NamedTuple):
     """One run. Its buffers are numbered by `Graph.places`."""
 
-    shape: Shape
+    schedule: Schedule
     is_repeat: bool  # of the shape that last ran
     in_arena: dict[int, GpuBuffer]
     writes: list[tuple[GpuBuffer, Array]]  # before the steps
@@ -57,33 +61,38 @@ class Job(NamedTuple):
     reads: list[Read]  # to wait for, at the end
 
 
-class Program(ABC, Generic[D]):
+class GpuProgram(ABC, Generic[D]):
     alignment = 1  # of each step's parameters, in words
-    spare_words = 0  # after them, which are zeros
+    passes_bounds = False  # whether two words follow them: the first workgroup that runs, and the end
 
     def __init__(self, device: D, graph: Graph, dispatches: Sequence[Dispatch]) -> None:
         self.device, self._graph, self._dispatches = device, graph, dispatches
         places = graph.places
         self.constants = {places[b]: device.constant(b.data) for b in graph.constants if b.data is not None}
         words: list[Size] = []
-        self.steps: list[Step] = []
+        self.steps: list[GpuStep] = []
         for number, dispatch in enumerate(dispatches):
             parameters, kernels = dispatch.kernels(number, device.most_parameters)
             if len(parameters) > device.most_parameters:
                 raise self._refusal(number, f"it has more than {device.most_parameters} sizes that are free")
             start = len(words)
-            words += [*parameters, *[0] * self.spare_words]
+            words += [*parameters, *[0, 0] * self.passes_bounds]
             words += [0] * (-len(words) % self.alignment)
-            own = [places[view.buffer] for view in dispatch.views]
+            if kernels[0].bindings + dispatch.faults > device.most_bindings:
+                most = device.most_bindings - dispatch.faults
+                raise Unsupported(f"{graph.nodes[number].label}: it takes more than {most} buffers; use cpu")
+            bound = {
+                access.binding: view for access, view in zip(kernels[0].views, dispatch.views, strict=True)
+            }
+            own = [places[view.buffer] for view in bound.values()]
             operations = watchdog.strip_operations(graph.nodes[number], dispatch)
-            self.steps.append(Step(own, slice(start, len(words)), kernels, dispatch.faults, operations))
+            self.steps.append(GpuStep(own, slice(start, len(words)), kernels, dispatch.faults, operations))
         self._parameters = Table(words)
-        self._messages = {
-            number ^ 0xFFFFFFFF: str(graph.nodes[number].fault())
-            for number, step in enumerate(self.steps)
-            if step.faults
+        # Without their operands, so that a tensor that may yet raise an error holds no weights.
+        self._culprits = {
+            n: replace(graph.nodes[n], operands=()) for n, s in enumerate(self.steps) if s.faults
         }
-        self.fault: GpuBuffer = device.buffer(FAULT.itemsize) if self._messages else None
+        self.fault: GpuBuffer = device.buffer(FAULT.itemsize) if self._culprits else None
 
         self._bytes = [view.buffer.nbytes for view in (*graph.inputs, *graph.outputs)] + graph.slot_bytes
         # By size, so that each program's large buffers are the arena's large ones.
@@ -92,13 +101,13 @@ class Program(ABC, Generic[D]):
 
         self._compiled: dict[tuple[int, int], Any] = {}  # by step and choice
         self._has_all = False
-        self._last: Shape | None = None  # that ran, if it left no fault
+        self._last: Schedule | None = None  # that ran, if it left no fault
 
     @abstractmethod
     def _execute(self, job: Job) -> list[Any]:
         """Called under the lock. Returns a new `Held` per resident output, or else an array per read."""
 
-    def _is_bound_in_place(self, shape: Shape, place: int, is_input: bool) -> bool:
+    def _is_bound_in_place(self, schedule: Schedule, place: int, is_input: bool) -> bool:
         """Whether steps use a tensor's own buffer. If not, it is copied to or from one of the arena's."""
         return True
 
@@ -112,7 +121,7 @@ class Program(ABC, Generic[D]):
             if workgroups := bound(launch.workgroups):
                 if (rounds := bound(launch.rounds)) > (most := self.device.most_rounds):
                     raise self._refusal(number, f"a loop is longer than this driver's {most:,} rounds")
-                each_round = self.steps[number].strip_operations + launch.multiply_adds
+                each_round = self.steps[number].strip_operations + bound(launch.operations)
                 chosen[number, choice] = workgroups, launch.threads * (rounds + launch.strips) * each_round
         for word in np.flatnonzero(parameters != parameters.astype(np.int32))[:1]:
             number = sum(step.words.start <= word for step in self.steps) - 1
@@ -127,8 +136,11 @@ class Program(ABC, Generic[D]):
             self._has_all = True
         work = [Work(n, self._compiled[n, c], *amount) for (n, c), amount in chosen.items()]
         submits = watchdog.submits(work, self.device)
+        for part in reversed([part for submit in submits for part in submit]) if self.passes_bounds else ():
+            start = self.steps[part.number].bounds_word
+            parameters[start : start + 2] = part.bounds
         outputs = [bound(view.buffer.size) for view in self._graph.outputs]
-        return partial(self._run, Shape(parameters.astype(np.int32), work, submits, sizes, outputs))
+        return partial(self._run, Schedule(parameters.astype(np.int32), work, submits, sizes, outputs))
 
     def _refusal(self, number: int, reason: str) -> Unsupported:
         return Unsupported(f"{self._graph.nodes[number].label}: {reason}; use smaller tensors, or cpu")
@@ -144,37 +156,37 @@ class Program(ABC, Generic[D]):
             compiled = dict(zip(distinct, results, strict=True))
         self._compiled.update(zip(choices, map(compiled.get, kernels), strict=True))
 
-    def _run(self, shape: Shape, inputs: Sequence[Array | Held], resident: bool) -> list[Any]:
+    def _run(self, schedule: Schedule, inputs: Sequence[Array | Held], resident: bool) -> list[Any]:
         device = self.device
         tensors = {place: value for place, value in enumerate(inputs) if isinstance(value, Held)}
-        outputs = range(len(inputs), len(inputs) + len(shape.output_sizes))
+        outputs = range(len(inputs), len(inputs) + len(schedule.output_sizes))
         staying = outputs if resident else ()
-        in_place = {p for p in (*tensors, *staying) if self._is_bound_in_place(shape, p, p in tensors)}
+        in_place = {p for p in (*tensors, *staying) if self._is_bound_in_place(schedule, p, p in tensors)}
         with device.opened(), device.lock:
-            inherited = [outcome for held in tensors.values() for outcome in held.doubts]
+            inherited = [outcome for held in tensors.values() for outcome in held.pending_faults]
             buffers = {
                 place: device.arena.buffer(self._arena_number[place], padded(size))
-                for place, size in enumerate(shape.bytes)
+                for place, size in enumerate(schedule.bytes)
                 if place not in in_place
             }
             writes = [(buffers[p], value) for p, value in enumerate(inputs) if not isinstance(value, Held)]
-            is_repeat, self._last = self._last is shape, None
+            is_repeat, self._last = self._last is schedule, None
             if self.fault and not is_repeat:
                 writes.append((self.fault, np.zeros(1, FAULT)))
-            job = Job(shape, is_repeat, buffers, writes, tensors, staying, [], [])
+            job = Job(schedule, is_repeat, buffers, writes, tensors, staying, [], [])
             if resident:
                 if self.fault:
-                    outcome, noting = device.ledger.enter(self.fault, self._messages)
+                    outcome, noting = device.ledger.enter(self.fault, self._culprits)
                     inherited.append(outcome)
                     job.copies.extend(noting)
                 results = self._execute(job)
                 if inherited:
-                    carried = doubts(inherited)
+                    carried = still_pending(inherited)
                     for held in results:
-                        held.doubts = carried
+                        held.pending_faults = carried
             else:
                 dtypes = (view.dtype for view in self._graph.outputs)
-                job.reads.extend(map(Read, (buffers[p] for p in outputs), shape.output_sizes, dtypes))
+                job.reads.extend(map(Read, (buffers[p] for p in outputs), schedule.output_sizes, dtypes))
                 job.reads.extend([Read(self.fault, 1, FAULT)] if self.fault else [])
                 job.reads.extend(entries := device.ledger.reads(inherited))
                 results = self._execute(job)
@@ -182,6 +194,6 @@ class Program(ABC, Generic[D]):
                     device.ledger.settle(results.pop())
                 require_sound(inherited)
                 if self.fault and (fault := results.pop()[0]):
-                    raise InvalidArgument(self._messages[int(fault)])
-            self._last = shape
+                    raise error_of(int(fault), self._culprits)
+            self._last = schedule
         return results

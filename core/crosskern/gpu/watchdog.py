@@ -33,6 +33,10 @@ class Work(NamedTuple):
     operations: int  # in each workgroup
     first: int = 0
 
+    @property
+    def bounds(self) -> tuple[int, int]:
+        return self.first, self.first + self.workgroups
+
 
 def _operations_of(expr: Expr) -> int:
     if expr.op not in _DEAR:

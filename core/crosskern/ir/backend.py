@@ -75,6 +75,10 @@ class Backend(ABC):
         """For people: what runs a lowered node at these sizes."""
         return type(node.primitive).__name__
 
+    def kernel_source(self, node: Node, bound: Bound) -> str:
+        """For people: what it compiles for that, if anything."""
+        return ""
+
     @abstractmethod
     def compile(self, graph: Graph, threads: int | None) -> Program:
         """Make the kernels for a lowered graph that has a memory plan."""

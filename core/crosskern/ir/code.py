@@ -10,9 +10,9 @@ Besides the operations of a primitive's expressions, these may appear:
 | `call` | the `Function` in its `value`, of its arguments |
 | `exact_add`, `exact_sub`, `exact_mul` | of floats, and never fused or reordered with their neighbours |
 | `loose_max` | of floats; if one is NaN, either |
-| `remainder` | of unsigned integers, by one that is not 0 |
+| `quotient`, `remainder` | of an int32 that is not negative, by a positive one |
 | `pair` | a 64-bit integer from its low and its high word |
-| `quad`, `lane` | four values in one vector, and the one of them that `value` numbers |
+| `quad`, `lane` | four values, or four times one, in a vector; and the one of them that `value` numbers |
 """
 
 from __future__ import annotations

@@ -29,7 +29,7 @@ class Constants:
 
     def formula(self, root: Expr) -> Formula:
         """The expression as a hashable list of instructions, of which the last is the result."""
-        positions = {expr: position for position, expr in enumerate(root.fold(_simplified).walk())}
+        positions = {expr: position for position, expr in enumerate(simplified(root).walk())}
         return tuple(
             Instruction(e.op, e.dtype, tuple(positions[a] for a in e.arguments), self._number(e))
             for e in positions
@@ -41,6 +41,11 @@ class Constants:
         value = expr.value
         self.bits.append(value if isinstance(value, Symbolic) else int(value.view(f"i{value.itemsize}")))
         return len(self.bits) - 1
+
+
+def simplified(root: Expr) -> Expr:
+    """In the operations that backends have."""
+    return root.fold(_simplified)
 
 
 def _simplified(expr: Expr, *arguments: Expr) -> Expr:

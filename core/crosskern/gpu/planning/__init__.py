@@ -1,1 +1,1 @@
-"""How each primitive is laid out over threads. A `Dispatch` names the template, and gives it its sizes."""
+"""How each primitive is laid out over threads. A `Dispatch` names the kernel, and gives it its sizes."""

@@ -6,11 +6,9 @@ from ...ir.primitives import Attention
 from ...ir.sizes import ceil_div, is_fixed, product
 from ...ir.views import View, merge_axes
 from ..dispatch import Dispatch, Launch, is_vectorial
+from ..kernels import attention as kernel
 
 _WIDEST_HEAD = 64
-_QUERIES = 32  # in a workgroup
-_SLICES = 4  # of threads, which share out the keys
-_KEYS = 8  # that a thread takes at a time
 
 
 def _views(node: Node) -> list[View]:
@@ -38,16 +36,9 @@ def attention_dispatch(node: Node, attention: Attention) -> Dispatch:
     options = {
         "score": constants.formula(attention.score),
         "zeroed": attention.zeroed,
-        "depth_quads": int(depth) // 4,
-        "width_quads": int(width) // 4,
-        "queries": _QUERIES,
-        "slices": _SLICES,
-        "keys": _KEYS,
+        "deep": int(depth) // 4,
+        "wide": int(width) // 4,
     }
-    blocks = ceil_div(rows, _QUERIES)
-    workgroups = product(batch) * blocks
-    rounds = (ceil_div(keys, _SLICES * _KEYS) + 1) * 12
-    launch = Launch("attention", workgroups, options, rounds, _QUERIES * _SLICES)
-    return Dispatch(
-        views, [launch], constants.bits, {"keys": keys, "blocks": blocks, "workgroups": workgroups}, 4
-    )
+    blocks, rounds = ceil_div(rows, kernel.QUERIES), (ceil_div(keys, kernel.TILE) + 1) * 12
+    launch = Launch(kernel.attention, product(batch) * blocks, options, rounds, kernel.THREADS)
+    return Dispatch(views, [launch], constants.bits, {"keys": keys, "blocks": blocks}, 4)

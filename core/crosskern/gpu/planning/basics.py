@@ -8,6 +8,9 @@ from ...ir.primitives import Map, Reduce
 from ...ir.sizes import Size, ceil_div, divisible, product, same, smaller, typical
 from ...ir.views import View, as_loops, in_output_order
 from ..dispatch import THREADS, Dispatch, Launch, is_vectorial, per_shape
+from ..extras import is_long
+from ..kernels import elementwise
+from ..kernels.rows import reduce
 
 _TRANSPOSED_TILE = 32
 
@@ -16,10 +19,10 @@ def thread_per_strip(shape: Sequence[Size], lanes: int, turns: int = 1) -> tuple
     """The sizes and the workgroups for a kernel whose threads each take `turns` strips of `lanes` outputs."""
     strips = ceil_div(shape[-1], lanes)
     threads = product(shape[:-1]) * strips
-    return {"strips": strips, "threads": threads}, ceil_div(threads, THREADS * turns)
+    return {"strips": strips, "count": threads}, ceil_div(threads, THREADS * turns)
 
 
-def map_dispatch(node: Node, primitive: Map, tuned: bool) -> Dispatch:
+def map_dispatch(node: Node, primitive: Map, tuned: bool, is_compact: bool) -> Dispatch:
     views = in_output_order([*node.operands, node.output], at_least=1)
     constants = Constants()
     result = constants.formula(primitive.result)
@@ -27,13 +30,16 @@ def map_dispatch(node: Node, primitive: Map, tuned: bool) -> Dispatch:
         *outer, rows, columns = moved[-1].shape
         down, across = ceil_div(rows, _TRANSPOSED_TILE), ceil_div(columns, _TRANSPOSED_TILE)
         tiles = product(outer) * down * across
-        launch = Launch("transposing_map", tiles, {"result": result, "side": _TRANSPOSED_TILE}, strips=4)
-        return Dispatch(moved, [launch], constants.bits, {"down": down, "across": across, "tiles": tiles})
+        launch = Launch(
+            elementwise.transposing_map, tiles, {"result": result, "side": _TRANSPOSED_TILE}, strips=4
+        )
+        return Dispatch(moved, [launch], constants.bits, {"down": down, "across": across})
     lanes = 4 if tuned and is_vectorial(views[-1]) else 1
     # To keep the memory busy, each thread needs about 16 bytes under way.
-    turns = min(max(16 // (lanes * views[-1].dtype.itemsize), 1), 4) if tuned else 1
+    turns = min(max(16 // (lanes * views[-1].dtype.itemsize), 1), 4)
+    turns = turns if tuned and not (is_compact and is_long(result)) else 1
     sizes, workgroups = thread_per_strip(views[-1].shape, lanes, turns)
-    launch = Launch("map", workgroups, {"result": result, "turns": turns}, strips=turns)
+    launch = Launch(elementwise.map, workgroups, {"result": result, "turns": turns}, strips=turns)
     return Dispatch(views, [launch], constants.bits, sizes, lanes)
 
 
@@ -54,18 +60,17 @@ def gather_dispatch(node: Node, tuned: bool) -> Dispatch:
     lanes = 4 if tuned and whole_rows else 1
     sizes, workgroups = thread_per_strip(views[-1].shape, lanes)
     sizes |= {"extent": data.shape[-1], "step": data.strides[-1]}
-    return Dispatch(views, [Launch("gather", workgroups)], (), sizes, lanes, faults=True)
+    return Dispatch(views, [Launch(elementwise.gather, workgroups)], (), sizes, lanes, faults=True)
 
 
 def scatter_dispatch(node: Node) -> Dispatch:
-    sizes, workgroups = thread_per_strip(node.operands[0].shape, 1)
-    launch = Launch("scatter", workgroups * smaller(node.output.size, 1), {"atomic": True})
-    return Dispatch([*node.operands, node.output], [launch], (), sizes, faults=True)
+    count = node.operands[0].size
+    launch = Launch(elementwise.scatter, ceil_div(count, THREADS) * smaller(node.output.size, 1))
+    return Dispatch(node.views, [launch], (), {"count": count}, faults=True)
 
 
 def iota_dispatch(node: Node) -> Dispatch:
-    sizes, workgroups = thread_per_strip(node.output.shape, 1)
-    return Dispatch([node.output], [Launch("iota", workgroups)], (), sizes)
+    return Dispatch(node.views, [Launch(elementwise.iota, ceil_div(node.output.size, THREADS))])
 
 
 _TEAMS_ALONG = 8, 32, THREADS
@@ -104,7 +109,7 @@ def reduce_dispatch(node: Node, primitive: Reduce, tuned: bool) -> Dispatch:
 
     def launch(team: int) -> Launch:
         rounds = (ceil_div(steps, team) * 33 // 32 + 8) * (len(primitive.folds) + primitive.spreads)
-        return Launch("reduce", ceil_div(rows, THREADS // team), options | {"team": team}, rounds)
+        return Launch(reduce, ceil_div(rows, THREADS // team), options | {"team": team}, rounds)
 
     teams, rule = (_TEAMS_ACROSS, _team_across) if across else (_TEAMS_ALONG, _team_along)
     launches, choice = per_shape(list(map(launch, teams)), rule, rows, steps)

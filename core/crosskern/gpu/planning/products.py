@@ -7,14 +7,14 @@ from functools import cache
 from ...ir.dtypes import INT32, DType, working
 from ...ir.formulas import Constants
 from ...ir.graph import Node
-from ...ir.lowering import deepened, geometry, restaged
+from ...ir.lowering import deepened, restaged
 from ...ir.primitives import Conv, Matmul
-from ...ir.sizes import Size, ceil_div, product, same
+from ...ir.sizes import ceil_div, product, same
 from ...ir.views import View, merge_axes
 from ..device import Device
-from ..dispatch import Dispatch, Launch, is_vectorial, per_shape
-from .basics import thread_per_strip
-from .tiles import Tile, tiles_within
+from ..dispatch import THREADS, Dispatch, Launch, is_vectorial, per_shape
+from ..kernels import products as kernels
+from ..tiles import Tile, tiles_within
 
 
 def _as_matrices(right: View, batch: int) -> View | None:
@@ -53,31 +53,31 @@ def product_dispatch(node: Node, primitive: Matmul | Conv, tuned: bool, device: 
     *batch, rows, columns = views[-1].shape
     depth = matrices.shape[-2]
     slides = primitive.slides if isinstance(primitive, Conv) else ()
-    sizes: dict[str, Size] = {"depth": depth, "rows": rows, "columns": columns, "channels": left.shape[-1]}
-    sizes |= geometry(slides, range(len(slides))) | {
-        f"extent{a}": left.shape[2 + a] for a in range(len(slides))
+    sizes = {
+        "depth": depth,
+        "channels": left.shape[-1],
+        "slides": slides,
+        "extents": left.shape[2:][: len(slides)],
     }
     constants = Constants()
-    options = {"result": constants.formula(primitive.result), "batch": len(batch), "space": len(slides)}
-    options["dtype"] = _total_type(node)
+    options = {"result": constants.formula(primitive.result), "dtype": _total_type(node)}
     if not tuned:
-        threads, workgroups = thread_per_strip(views[-1].shape, 1)
-        return Dispatch(
-            views, [Launch("product", workgroups, options, depth + 1)], constants.bits, sizes | threads
-        )
+        count = views[-1].size
+        general = Launch(kernels.product, ceil_div(count, THREADS), options, depth + 1)
+        return Dispatch(views, [general], constants.bits, sizes | {"count": count})
 
     def launch(tile: Tile) -> Launch:
         workgroups = product(batch) * ceil_div(rows, tile.rows) * ceil_div(columns, tile.columns)
         rounds = ceil_div(depth, tile.depth) + 8
         multiply_adds = tile.rows * tile.columns * tile.depth // tile.threads
         own = options | {"tile": tile}
-        return Launch("tiled_product", workgroups, own, rounds, tile.threads, multiply_adds=multiply_adds)
+        return Launch(kernels.tiled_product, workgroups, own, rounds, tile.threads, operations=multiply_adds)
 
     tiles = tiles_within(device.shared_bytes)
     launches, choice = per_shape(
         list(map(launch, tiles)), _fastest(tiles, device.cores), product(batch), rows, columns, depth
     )
-    return Dispatch(views, launches, constants.bits, sizes | {"batches": product(batch)}, 4, choice=choice)
+    return Dispatch(views, launches, constants.bits, sizes, 4, choice=choice)
 
 
 @cache  # one function for all steps, so that equal shapes are decided once

@@ -10,6 +10,7 @@ from ...ir.primitives import RowWise, Scan
 from ...ir.sizes import Size, ceil_div, derived, is_fixed, product
 from ...ir.views import View, as_loops
 from ..dispatch import THREADS, Dispatch, Launch
+from ..kernels import rows as kernels
 
 _LEVELS = 3  # chunks grow with the row instead, so that one plan serves every length
 _LEAST_CHUNK = 32
@@ -58,6 +59,6 @@ def chunks_dispatch(node: Node, primitive: Chunks) -> Dispatch:
     rows = product(outer)
     threads = rows * derived(_count, length, primitive.chunk)
     options = {"kind": primitive.kind, "running": primitive.running}
-    launch = Launch("scan", ceil_div(threads, THREADS), options, primitive.chunk)
-    sizes = {"rows": rows, "length": length, "chunk": primitive.chunk, "threads": threads}
+    launch = Launch(kernels.scan, ceil_div(threads, THREADS), options, primitive.chunk)
+    sizes = {"rows": rows, "length": length, "span": primitive.chunk, "count": threads}
     return Dispatch(views, [launch], (), sizes)

@@ -10,6 +10,7 @@ from ...ir.primitives import RowWise
 from ...ir.sizes import Size, ceil_div, derived, is_fixed, smaller
 from ...ir.views import View, as_loops
 from ..dispatch import THREADS, Dispatch, Launch
+from ..kernels import rows
 
 _MOST_PASSES = 8  # a pass merges more runs at once instead, so that one plan serves every length
 _LEAST_FAN = 4  # runs that become one
@@ -51,5 +52,5 @@ def lower_sort(node: Node) -> Iterator[Node]:
 def merge_dispatch(node: Node, merge: Merge) -> Dispatch:
     views = as_loops([*node.operands, node.output], keep=1, at_least=1)
     length, threads = views[0].shape[-1], views[0].size * smaller(merge.wanted, 1)
-    launch = Launch("merge", ceil_div(threads, THREADS), rounds=derived(_fan, length) * 34)
-    return Dispatch(views, [launch], (), {"length": length, "threads": threads, **vars(merge)})
+    launch = Launch(rows.merge, ceil_div(threads, THREADS), rounds=derived(_fan, length) * 34)
+    return Dispatch(views, [launch], (), {"length": length, "count": threads, **vars(merge)})

@@ -12,6 +12,7 @@ from ...ir.graph import Node
 from ...ir.primitives import Suppress
 from ...ir.sizes import Size, ceil_div, larger, product, same, smaller
 from ..dispatch import THREADS, Dispatch, Launch
+from ..kernels.suppression import choose, screen
 
 _MOST_BLOCKS = 16  # they grow with the row instead, so that one plan serves every length
 
@@ -43,11 +44,11 @@ def stage_dispatch(node: Node, stage: Stage) -> Dispatch:
     *outer, fields, _ = node.operands[0].shape
     rows, block = product(outer), stage.stop - stage.start
     constants = Constants()
-    options = {"clashes": constants.formula(stage.clashes), "fields": int(fields), "chooses": stage.chooses}
+    options = {"clashes": constants.formula(stage.clashes), "fields": int(fields)}
     if stage.chooses:
         rounds = (block + 1) * (ceil_div(block, THREADS) + 2) + ceil_div(stage.start, THREADS) + 1
-        launch = Launch("suppress", rows * smaller(block, 1), options, rounds)
+        launch = Launch(choose, rows * smaller(block, 1), options, rounds)
     else:
-        launch = Launch("suppress", ceil_div(rows * block, THREADS), options, stage.start + 1)
+        launch = Launch(screen, ceil_div(rows * block, THREADS), options, stage.start + 1)
     sizes = {"rows": rows, "start": stage.start, "stop": stage.stop}
     return Dispatch([*node.operands, node.output], [launch], constants.bits, sizes)

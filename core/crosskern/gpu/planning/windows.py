@@ -1,16 +1,16 @@
 """Window: pooling, and depthwise convolution."""
 
-import itertools
 import math
-from collections.abc import Sequence
 
 from ...ir.formulas import Constants
 from ...ir.graph import Node
-from ...ir.lowering import geometry, shared_lines
+from ...ir.lowering import shared_lines
 from ...ir.primitives import Slide, Window
-from ...ir.sizes import Size, ceil_div, is_fixed, product, same
+from ...ir.sizes import Size, ceil_div, is_fixed, same
 from ..device import Device
 from ..dispatch import Dispatch, Launch, is_vectorial
+from ..extras import is_long
+from ..kernels import windows as kernels
 from .basics import thread_per_strip
 
 _MOST_UNROLLED = 25  # taps
@@ -25,47 +25,42 @@ def window_dispatch(node: Node, window: Window, tuned: bool, device: Device) -> 
     if tuned and sliding == (x.rank - 1,):  # the unrolled kernel gives a thread several rows
         sliding = (x.rank - 2, x.rank - 1)
     lanes = 4 if tuned and slides[-1].is_trivial and is_vectorial(x) else 1
-    sizes = geometry(slides, sliding) | {f"extent{axis}": x.shape[axis] for axis in sliding}
-    sizes |= {f"index{axis}": stride for axis, stride in enumerate(window.index_strides)}
     constants = Constants()
     term = constants.formula(window.term)
     options: dict[str, object] = {
         "kind": window.kind,
         "term": term,
         "result": constants.formula(window.result),
-        "sliding": sliding,
         "weighted": window.weighted,
         "counts_padding": window.counts_padding,
     }
-    taps = [slides[axis].taps for axis in sliding]
-    options["run"] = window.run
-    template, rounds, strips = "window", _nested_rounds(taps), 1
+    taps = tuple(slides[axis].taps for axis in sliding)
     reach = max(slide.taps * slide.dilation + 4 * slide.stride for slide in slides)
-    most = _MOST_UNROLLED
-    if device.compact:
-        most = 0 if device.language.is_long(term) else _MOST_UNROLLED_IF_COMPACT
+    most = (0 if is_long(term) else _MOST_UNROLLED_IF_COMPACT) if device.compact else _MOST_UNROLLED
+    own_sizes: dict[str, object]
     if tuned and sliding and reach <= _FARTHEST_UNROLLED and math.prod(taps) <= most:
         first = slides[sliding[0]]
         height = 2 if lanes > 1 and first.stride > 1 else 4
-        sizes["blocks"] = shape[sliding[0]] = ceil_div(first.outputs, height)
-        template, rounds, strips = "unrolled_window", 0, height * math.prod(taps)
+        shape[sliding[0]] = ceil_div(first.outputs, height)
+        function, own_sizes = kernels.unrolled_window, {"blocks": shape[sliding[0]]}
+        rounds, strips = 0, height * math.prod(taps)
+        bordered = tuple(axis for axis in sliding if _meets_border(slides[axis], x.shape[axis]))
         options |= {
             "height": height,
             "lines": shared_lines(first, height),
-            "other_taps": tuple(itertools.product(*map(range, taps[1:]))),
-            "bordered": tuple(a for a in sliding if a == sliding[0] or _meets_border(slides[a], x.shape[a])),
-            "taps": tuple(taps),
+            "bordered": bordered,
+            "taps": taps,
         }
-    threads, workgroups = thread_per_strip(shape, lanes)
-    launch = Launch(template, workgroups, options, rounds, strips=strips)
-    return Dispatch([*node.operands, node.output], [launch], constants.bits, sizes | threads, lanes)
+    else:
+        sliding, options["run"] = sliding or (x.rank - 1,), window.run
+        function, own_sizes = kernels.window, {"index_strides": window.index_strides}  # type: ignore[assignment]
+        rounds, strips = math.prod(taps[:-1]) * (slides[sliding[-1]].taps + 2) + 1, 1
+    sizes, workgroups = thread_per_strip(shape, lanes)
+    own_sizes |= {"slides": tuple(slides[a] for a in sliding), "extents": tuple(x.shape[a] for a in sliding)}
+    launch = Launch(function, workgroups, options | {"sliding": sliding}, rounds, strips=strips)
+    return Dispatch(node.views, [launch], constants.bits, sizes | own_sizes, lanes)
 
 
 def _meets_border(slide: Slide, extent: Size) -> bool:
     overhang = (slide.outputs - 1) * slide.stride + (slide.taps - 1) * slide.dilation + 1 - extent
     return not (same(slide.before, 0) and is_fixed(overhang) and overhang <= 0)
-
-
-def _nested_rounds(counts: Sequence[int]) -> Size:
-    """How often nested loops of these lengths test whether to go on."""
-    return sum(product(counts[:depth]) * (count + 1) for depth, count in enumerate(counts))

@@ -1,0 +1,358 @@
+"""What the built-in kernels have besides the language that users get.
+
+Their indices are not checked, their floats may be fused, and `//` and `%` take no negative number. Lists,
+comprehensions and nested functions are Python's, at compile time. A thread works on a `Strip` of `lanes`
+neighbours along the last axis, which is one element or four.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeAlias
+
+from ..ir.code import (
+    Atomic,
+    Barrier,
+    Broadcast,
+    Fault,
+    Fold,
+    For,
+    Function,
+    Load,
+    Memory,
+    Store,
+    Variable,
+    quad,
+)
+from ..ir.dtypes import FLOAT16, FLOAT32, INT32, UINT32, UINT64, DType, lowest, working
+from ..ir.expressions import Expr
+from ..ir.formulas import Formula
+from ..language import writer as language
+from ..language.evaluator import chosen
+from ..language.numbers import cast, widened
+from ..language.reader import Each
+from ..language.writer import Value, expr_of, parameter, writer
+
+Int: TypeAlias = Any  # known at compile time, or at run time
+Scalar: TypeAlias = Any
+Strip: TypeAlias = Sequence[Scalar]
+
+_ROUTINES = ("pow", "mod", "exact_div")  # operations that take many instructions
+
+
+class Place(NamedTuple):
+    """Of a strip. Its lanes from `live` on are out of range: they load as the last one, and are not stored."""
+
+    at: tuple[Int, ...]
+    live: Int
+
+    def along(self, axis: int, position: Int) -> Place:
+        at = list(self.at)
+        at[axis] = position
+        return Place(tuple(at), self.live)
+
+
+def workgroup() -> Int:
+    return Value(writer().workgroup.expr)  # type: ignore[attr-defined]
+
+
+def thread() -> Int:
+    """Its number within its workgroup."""
+    return Value(writer().thread.expr)  # type: ignore[attr-defined]
+
+
+def barrier() -> None:
+    writer().add(Barrier())
+
+
+def fault() -> None:
+    writer().add(Fault(expr_of(0)))
+
+
+def each(count: int, formula: Fused | None = None) -> Iterable[Int]:
+    """A range that is unrolled, unless the device is `compact` and the body more than a short `formula`."""
+    return Each(count, formula is None or formula.is_long) if count > 1 else tuple(range(count))  # type: ignore[return-value]
+
+
+def least(a: Int, b: Int) -> Int:
+    return (
+        a.apply("minimum", cast(b, a.dtype))
+        if isinstance(a, Value)
+        else least(b, a)
+        if isinstance(b, Value)
+        else min(a, b)
+    )
+
+
+def within(position: Int, size: Int) -> Scalar:
+    """`0 <= position < size`, in one comparison."""
+    unsigned = UINT64 if isinstance(position, Value) and position.dtype.itemsize == 8 else UINT32
+    return cast(position, unsigned) < cast(size, unsigned)
+
+
+def every(conditions: Iterable[Scalar]) -> Scalar:
+    """Without a branch."""
+    found: Scalar = True
+    for condition in conditions:
+        found = condition if found is True else found & condition
+    return found
+
+
+def unravel(number: Int, shape: Sequence[Int]) -> tuple[Int, ...]:
+    at = []
+    for size in reversed(shape[1:]):
+        number = writer().named("rest", number)
+        at.append(number % size)
+        number = number // size
+    return (number, *reversed(at)) if shape else ()
+
+
+def constant(number: float, dtype: DType) -> Scalar:
+    return writer().constant(number, working(dtype.base)).cast(working(dtype) if not dtype.shape else dtype)
+
+
+def neutral(kind: str, dtype: DType) -> Scalar:
+    """What a sum, a product or a maximum starts from."""
+    return constant({"sum": 0, "product": 1}.get(kind, lowest(dtype)), dtype)
+
+
+def fold(kind: str, total: Any, term: Any) -> Any:
+    """One step of those, for scalars or for strips."""
+    if isinstance(total, tuple | list):
+        return [fold(kind, *pair) for pair in zip(total, term, strict=True)]
+    return total.apply({"sum": "add", "product": "multiply"}.get(kind, "maximum"), term)
+
+
+def loose_max(a: Scalar, b: Scalar) -> Scalar:
+    """Cheaper than `max`, and it may drop a NaN."""
+    return Value(a.expr.apply("loose_max", b.expr))
+
+
+def muladd(a: Scalar, b: Scalar, total: Scalar) -> Scalar:
+    """Of quads; `a` may be one number."""
+    return Value(expr_of(a, total.dtype).apply("muladd", b.expr, total.expr))
+
+
+def as_quad(lanes: Strip, dtype: DType | None = None) -> Scalar:
+    return Value(Expr("quad", quad(dtype or lanes[0].dtype), tuple(lane.expr for lane in lanes)))
+
+
+def lanes_of(four: Scalar) -> Strip:
+    four = writer().named("four", four)
+    return [four[lane] for lane in range(4)]
+
+
+def _loaded(memory: Memory, at: Int, dtype: DType) -> Scalar:
+    writer().add(Load(element := Variable("", dtype), memory, expr_of(at)))
+    return Value(element.expr)
+
+
+def _tupled(index: Any) -> tuple[Int, ...]:
+    return index if isinstance(index, tuple) else (index,)
+
+
+@dataclass(frozen=True)
+class Strided:
+    """A view. Fewer indices than it has axes give a view of the rest, and a `Place` gives a strip."""
+
+    memory: Memory
+    dtype: DType
+    shape: tuple[Int, ...]  # only the output's is known
+    strides: tuple[Int, ...]
+    offset: Int
+    pattern: str
+    lanes: int
+
+    def distance(self, at: Sequence[Int]) -> Int:
+        return sum(position * stride for position, stride in zip(at, self.strides, strict=False))
+
+    def shifted(self, distance: Int) -> Strided:
+        return replace(self, offset=writer().named("start", self.offset + distance))
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, Place):
+            return self.strip(self.distance(index.at), index.live)
+        if len(at := _tupled(index)) < len(self.strides):
+            rest = len(at)
+            return replace(
+                self.shifted(self.distance(at)), shape=self.shape[rest:], strides=self.strides[rest:]
+            )
+        return self.element(self.distance(at))
+
+    def element(self, distance: Int) -> Scalar:
+        assert self.pattern != "vector"
+        return _loaded(self.memory, self.offset + distance, working(self.dtype))
+
+    def strip(self, distance: Int, live: Int, where: Scalar = True) -> Strip:
+        """Unless `where` holds it loads the buffer's start, which is cheaper than a branch."""
+        at = language.select(where, self.offset + distance, 0)
+        if self.pattern == "vector":
+            four = _loaded(self.memory, at // 4, self.memory.dtype)
+            return lanes_of(four.cast(quad(FLOAT32)) if self.dtype == FLOAT16 else four)
+        if self.pattern == "repeat" or self.lanes == 1:
+            return [_loaded(self.memory, at, working(self.dtype))] * self.lanes
+        at = writer().named("at", at)
+        steps = (lane and least(lane, live - 1) for lane in range(self.lanes))
+        return [_loaded(self.memory, at + step * self.strides[-1], working(self.dtype)) for step in steps]
+
+    def packed(self, distance: Int, live: Int) -> Scalar:
+        """A quad as it lies in memory, with zeros for the lanes that are not live."""
+        if self.pattern == "vector":
+            return _loaded(self.memory, (self.offset + distance) // 4, self.memory.dtype)
+        lanes = [cast(value, widened(self.dtype)) for value in self.strip(distance, live)]
+        return as_quad(
+            [language.select(not lane or lane < live, value, 0) for lane, value in enumerate(lanes)]
+        )
+
+    @property
+    def packed_zeros(self) -> Scalar:
+        dtype = self.dtype if self.pattern == "vector" else widened(self.dtype)
+        return as_quad([constant(0, dtype)], dtype)
+
+    def __setitem__(self, index: Any, values: Any) -> None:
+        place, values = (index, values) if isinstance(index, Place) else (Place(_tupled(index), 1), [values])
+        at = self.offset + self.distance(place.at)
+        if self.pattern == "vector":
+            writer().add(Store(self.memory, expr_of(at // 4), as_quad(values, self.dtype).expr))
+            return
+        at = writer().named("at", at) if values[1:] else at
+        for lane, value in enumerate(values):
+            with writer().when(not lane or lane < place.live):
+                target = expr_of(at + lane * self.strides[-1])
+                writer().add(Store(self.memory, target, expr_of(value, working(self.dtype))))
+
+
+class Scratch:
+    """An array in a workgroup's shared memory, or in a thread's registers. It starts with anything in it."""
+
+    def __init__(self, is_shared: bool, shape: int | tuple[int, ...], dtype: DType) -> None:
+        self._shape, self._dtype = _tupled(shape), working(dtype)
+        stored = self._dtype if self._dtype.itemsize >= 4 else INT32  # so that threads share no word
+        self.memory = Memory("", "shared" if is_shared else "private", stored, math.prod(self._shape))
+        writer().memories.append(self.memory)
+
+    def distance(self, index: Any) -> Int:
+        return sum(at * math.prod(self._shape[axis + 1 :]) for axis, at in enumerate(_tupled(index)))
+
+    def __getitem__(self, index: Any) -> Scalar:
+        return _loaded(self.memory, self.distance(index), self.memory.dtype).cast(self._dtype)
+
+    def __setitem__(self, index: Any, value: Scalar) -> None:
+        writer().add(Store(self.memory, expr_of(self.distance(index)), expr_of(value, self.memory.dtype)))
+
+    def four(self, *index: Int) -> Scalar:
+        """The quad of elements that starts there, at a multiple of four."""
+        return _loaded(self.memory, self.distance(index), quad(self._dtype))
+
+    def agreed(self) -> Scalar:
+        """Its first element, between two barriers."""
+        writer().add(Broadcast(value := Variable("", self._dtype), self.memory))
+        return Value(value.expr)
+
+
+def shared(shape: int | tuple[int, ...], dtype: DType) -> Scratch:
+    return Scratch(True, shape, dtype)
+
+
+def registers(values: Sequence[Scalar]) -> Scratch:
+    """A copy that a run-time index can reach."""
+    array = Scratch(False, len(values), values[0].dtype)
+    for place, value in enumerate(values):
+        array[place] = value
+    return array
+
+
+def atomic(fold: Fold, array: Strided | Scratch, index: Int, value: Scalar) -> None:
+    at = getattr(array, "offset", 0) + array.distance((index,))
+    writer().add(Atomic(None, fold, array.memory, expr_of(at), expr_of(value)))
+
+
+def is_long(formula: Formula) -> bool:
+    """Whether its code is too long for a `compact` kernel to repeat."""
+    return len(formula) > 12 or any(step.op in _ROUTINES or step.dtype.itemsize == 8 for step in formula)
+
+
+@dataclass(frozen=True, eq=False)
+class Fused:
+    """A primitive's expression, which fusion may have made long. It reads the node's operands."""
+
+    name: str
+    formula: Formula
+    views: Sequence[Strided]
+    is_compact: bool
+
+    @property
+    def dtype(self) -> DType:
+        return working(self.formula[-1].dtype)
+
+    @property
+    def is_long(self) -> bool:
+        return is_long(self.formula)
+
+    def operands(self, place: Place) -> dict[int, Strip]:
+        numbers = sorted({step.number for step in self.formula if step.op == "operand"})
+        return {number: self.views[number][place] for number in numbers}
+
+    def __call__(self, place: Place, *totals: Strip, count: Int = None) -> Strip:
+        return self.of_strips(self.operands(place), *totals, count=count)
+
+    def of_strips(self, operands: Any, *totals: Strip, count: Int = None) -> Strip:
+        lanes = self.views[-1].lanes
+        if not (self.is_compact and self.is_long and lanes > 1):
+            return writer().named(
+                self.name, [self.of_lane(lane, operands, *totals, count=count) for lane in range(lanes)]
+            )  # type: ignore[no-any-return]
+        results, lane = Scratch(False, lanes, self.dtype), Variable("lane", INT32)
+        loop = For(lane, expr_of(0), expr_of(lanes), expr_of(1), unrolled=True, is_long=True)
+        with writer().into(loop.body):
+            results[Value(lane.expr)] = self.of_lane(Value(lane.expr), operands, *totals, count=count)
+        writer().add(loop)
+        return [results[lane] for lane in range(lanes)]
+
+    def of_lane(self, lane: Int, operands: Any, *totals: Strip, count: Int = None) -> Scalar:
+        """A strip of one element serves every lane."""
+
+        def argument(op: str, number: int) -> Expr:
+            strip = [count] if op == "count" else (operands if op == "operand" else totals)[number]
+            return expr_of(chosen(strip, lane) if isinstance(lane, Value) else strip[lane % len(strip)])
+
+        function, leaves = _as_function(self.name, self.formula)
+        arguments = tuple(argument(*leaf) for leaf in leaves)
+        if function.result.op == "variable":
+            return Value(arguments[0])
+        return Value(Expr("call", self.dtype, arguments, function))
+
+
+@lru_cache(256)
+def _as_function(name: str, formula: Formula) -> tuple[Function, list[tuple[str, int]]]:
+    """And which operand, total or count each of its parameters is."""
+    parameters: dict[tuple[str, int], Variable] = {}
+    steps: list[Expr] = []
+    for op, dtype, positions, number in formula:
+        if op in ("operand", "total", "count"):
+            own = Variable(op, INT32 if op == "count" else working(dtype))
+            variable = parameters.setdefault((op, number), own)
+            steps.append(
+                variable.expr.cast(FLOAT32) if op == "count" else replace(variable.expr, dtype=dtype)
+            )
+        elif op == "constant":
+            steps.append(_from_bits(number, dtype))
+        else:
+            arguments = tuple(steps[place] for place in positions)
+            if op == "bitcast":  # a float16 may be held as a float32
+                arguments = (arguments[0].cast(formula[positions[0]].dtype),)
+            steps.append(Expr(op, dtype, arguments))
+    return Function(name, tuple(parameters.values()), steps[-1]), list(parameters)
+
+
+def _from_bits(number: int, dtype: DType) -> Expr:
+    word = parameter(f"constant{number}").expr
+    if dtype.itemsize == 8:
+        return Expr("pair", dtype, (word, parameter(f"high{number}").expr))
+    return word.bits_as(FLOAT32) if dtype.kind == "f" else word.cast(dtype)
+
+
+select: Callable[[Scalar, Any, Any], Any] = language.select

@@ -1,0 +1,124 @@
+"""Attention, by a running softmax, so that no score reaches memory."""
+
+import math
+from typing import Any
+
+from ...ir.code import quad
+from ...ir.dtypes import FLOAT32
+from ..extras import (
+    Fused,
+    Int,
+    Place,
+    Scalar,
+    Scratch,
+    Strided,
+    as_quad,
+    barrier,
+    constant,
+    each,
+    lanes_of,
+    loose_max,
+    muladd,
+    registers,
+    shared,
+    thread,
+    unravel,
+    workgroup,
+)
+
+QUERIES = 32  # in a workgroup
+SLICES = 4  # of threads, which share out the keys
+KEYS = 8  # that a thread takes at a time
+TILE, THREADS = SLICES * KEYS, SLICES * QUERIES
+
+_FOUR = quad(FLOAT32)
+
+
+def _weight(score: Scalar, peak: Scalar) -> Scalar:
+    """A peak of -inf means that no key has counted yet. A NaN in the score comes through."""
+    return math.exp(score - (0.0 if peak == -math.inf else peak))
+
+
+def _stage(tile: Scratch, rows: Strided, first: Int, keys: Int, quads: int) -> None:
+    for slot in range(thread(), TILE * quads, THREADS):
+        key = first + slot // quads
+        found = as_quad(rows[Place((min(key, keys - 1), slot % quads * 4), 4)])
+        tile[slot] = found if key < keys else constant(0, _FOUR)
+
+
+def attention(
+    out: Strided,
+    q: Strided,
+    k: Strided,
+    *operands: Strided,
+    score: Fused,
+    zeroed: str,
+    deep: int,
+    wide: int,
+    keys: Int,
+    blocks: Int,
+) -> None:
+    """A thread keeps one query, and the softmax and output so far for its slice of the keys.
+
+    A tile of keys and values at a time comes into shared memory. At the end, each query's slices are put
+    together. A head is `deep` quads in the queries and keys, and `wide` in the values.
+    """
+    *outer, rows, _ = out.shape
+    *batch, block = unravel(workgroup(), (*outer, blocks))
+    seat, own_slice = thread() % QUERIES, thread() // QUERIES
+    row = min(block * QUERIES + seat, rows - 1)
+    key_rows, value_rows = k[*batch], operands[-1][*batch]
+    key_tile, value_tile = shared(TILE * deep, _FOUR), shared(max(TILE, QUERIES) * wide, _FOUR)
+    query = [as_quad(q[Place((*batch, row, 4 * d), 4)]) for d in range(deep)]
+    peak, mass, mixed = constant(-math.inf, FLOAT32), constant(0, FLOAT32), [constant(0, _FOUR)] * wide
+
+    for first in range(0, keys, TILE):
+        _stage(key_tile, key_rows, first, keys, deep)
+        _stage(value_tile, value_rows, first, keys, wide)
+        barrier()
+
+        earlier, scores = peak, Scratch(False, KEYS, FLOAT32)
+        for group in each(KEYS // 4):
+            own = own_slice * KEYS + 4 * group
+            column = first + own if first + own < keys else 0
+            masks = score.operands(Place((*batch, row, column), keys - column))
+            for lane in each(4):
+                products = constant(0, _FOUR)
+                for d, part in enumerate(query):
+                    products = muladd(part, key_tile[(own + lane) * deep + d], products)
+                total = (products[0] + products[1]) + (products[2] + products[3])
+                found = score.of_lane(lane, masks, [total]) if first + own + lane < keys else -math.inf
+                if zeroed == "nan":  # only the mass is spoilt, so a NaN in the output is from a value
+                    mass, found = (mass, found) if found < math.inf else (math.nan, -math.inf)
+                scores[4 * group + lane] = found
+                peak = loose_max(peak, found)
+
+        fade = _weight(earlier, peak)
+        mass, mixed = mass * fade, [part * fade for part in mixed]
+        for key in each(KEYS):
+            share, line = _weight(scores[key], peak), (own_slice * KEYS + key) * wide
+            mass += share
+            mixed = [muladd(share, value_tile[line + w], part) for w, part in enumerate(mixed)]
+        barrier()
+
+    output = registers(mixed)
+    for turn in each(SLICES - 1):
+        if own_slice == turn + 1:
+            key_tile[seat] = as_quad([peak, mass, peak, mass])
+            for w in each(wide):
+                value_tile[w * QUERIES + seat] = output[w]
+        barrier()
+        if own_slice == 0:
+            their_peak, their_mass, *_ = lanes_of(key_tile[seat])
+            both = loose_max(peak, their_peak)
+            own_fade, their_fade = _weight(peak, both), _weight(their_peak, both)
+            peak, mass = both, mass * own_fade + their_mass * their_fade
+            for w in each(wide):
+                output[w] = output[w] * own_fade + value_tile[w * QUERIES + seat] * their_fade
+        barrier()
+
+    if own_slice == 0 and block * QUERIES + seat < rows:
+        is_zero: Any = keys == 0 if zeroed == "none" else mass == 0 if zeroed == "masked" else not mass > 0
+        scale = 0.0 if is_zero else 1 / mass
+        for w in each(wide):
+            out[Place((*batch, row, 4 * w), 4)] = lanes_of(output[w] * scale)

@@ -1,0 +1,209 @@
+"""Matmul and Conv. In a convolution a row of the left operand is an output pixel, and a column a tap's channel."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from ...ir.code import quad
+from ...ir.dtypes import DType, working
+from ...ir.primitives import Slide
+from ..extras import (
+    Fused,
+    Int,
+    Place,
+    Scalar,
+    Strided,
+    barrier,
+    constant,
+    each,
+    every,
+    lanes_of,
+    muladd,
+    registers,
+    shared,
+    thread,
+    unravel,
+    within,
+    workgroup,
+)
+from ..tiles import Tile
+from .elementwise import thread_number
+
+
+class Spot(NamedTuple):
+    """A row's or a column's share of where an element of the left operand lies."""
+
+    distance: Int
+    cell: Sequence[Int]
+
+
+class Left(NamedTuple):
+    view: Strided
+    slides: Sequence[Slide]
+    extents: Sequence[Int]
+    channels: Int
+
+    def row(self, row: Int) -> Spot:
+        image, *pixel = unravel(row, (None, *[slide.outputs for slide in self.slides]))
+        cell = [at * slide.stride - slide.before for at, slide in zip(pixel, self.slides, strict=True)]
+        return Spot(self.view.distance((image, *cell)), cell)
+
+    def column(self, k: Int) -> Spot:
+        *tap, channel = unravel(k, (*[slide.taps for slide in self.slides], self.channels))
+        cell = [t * slide.dilation for t, slide in zip(tap, self.slides, strict=True)]
+        return Spot(self.view.distance((0, *cell, channel)), cell)
+
+    def has(self, row: Spot, column: Spot) -> Scalar:
+        """False in the padding."""
+        return every(
+            within(a + b, size) for a, b, size in zip(row.cell, column.cell, self.extents, strict=True)
+        )
+
+
+def product(
+    out: Strided,
+    a: Strided,
+    b: Strided,
+    *operands: Strided,
+    result: Fused,
+    dtype: DType,
+    depth: Int,
+    count: Int,
+    **geometry: Any,
+) -> None:
+    """A thread for each output, in any type."""
+    if thread_number() >= count:
+        return
+    *batch, i, j = unravel(thread_number(), out.shape)
+    left = Left(a[*batch], **geometry)
+    row, zero = left.row(i), constant(0, dtype)
+    total = zero
+    for k in range(depth):
+        column = left.column(k)
+        factor = (
+            left.view.element(row.distance + column.distance).cast(zero.dtype)
+            if left.has(row, column)
+            else zero
+        )
+        total += factor * b[*batch, k, j].cast(zero.dtype)
+    place = Place((*batch, i, j), 1)
+    out[place] = result(place, [total])
+
+
+def tiled_product(
+    out: Strided,
+    a: Strided,
+    b: Strided,
+    *operands: Strided,
+    result: Fused,
+    dtype: DType,
+    tile: Tile,
+    depth: Int,
+    **geometry: Any,
+) -> None:
+    """Each step brings `tile.depth` columns of the left operand, and as many rows of the right, into shared memory.
+
+    A thread multiplies its share of those into registers, while its loads for the next step are under way.
+    """
+    *outer, rows, columns = out.shape
+    grid = (rows + (tile.rows - 1)) // tile.rows, (columns + (tile.columns - 1)) // tile.columns
+    *batch, tile_row, tile_column = unravel(workgroup(), (*outer, *grid))
+    top, first_column = tile_row * tile.rows, tile_column * tile.columns
+    left, right, four = Left(a[*batch], **geometry), b[*batch], quad(working(dtype))
+    deep, wide = tile.depth // 4, tile.columns // 4
+    down, across = tile.rows // tile.thread_rows, tile.columns // tile.thread_columns
+    own_quads, is_sliced = tile.thread_columns // 4, tile.slices > 1
+
+    # The quads that this thread fetches in each step.
+    left_rows = [thread() // deep + row for row in range(0, tile.rows, tile.threads // deep)]
+    right_lines = [thread() // wide + line for line in range(0, tile.depth, tile.threads // wide)]
+    left_quad, right_quad = thread() % deep, thread() % wide
+    spots = [left.row(min(top + row, rows - 1)) for row in left_rows]
+
+    def fetched(step: Int) -> tuple[list[Scalar], list[Scalar]]:
+        """Halves and bytes stay packed, or unpacking them would wait for the load."""
+        k, j = step + left_quad * 4, first_column + right_quad * 4
+        column = left.column(k)
+        from_left = [
+            left.view.packed(row.distance + column.distance, depth - k)
+            if k < depth and left.has(row, column)
+            else a.packed_zeros
+            for row in spots
+        ]
+        from_right = [
+            right.packed(right.distance((step + line, j)), columns - j)
+            if step + line < depth and j < columns
+            else b.packed_zeros
+            for line in right_lines
+        ]
+        return from_left, from_right
+
+    # A thread's rows and quads are interleaved with its neighbours', so that they read different banks.
+    # Any 32 neighbours are at most 8 across, which lets them share more of their reads.
+    near, warp, seat = min(across, 8), thread() // 32, thread() % 32
+    x = seat % near + warp % (across // near) * near
+    y = (seat // near + warp // (across // near) * (32 // near)) % down
+    own_slice = thread() // (across * down)
+
+    def own_row(r: Int) -> Int:
+        return y + r * down if is_sliced else (y + r // 4 * down) * 4 + r % 4
+
+    # `tiles` has the right operand as [stage][depth][column / 4]. With slices the left follows, as
+    # [depth / 4][row], and at the end their sums take the place of both.
+    right_quads = tile.depth * wide
+    tiles = shared(tile.shared_quads if is_sliced else tile.stages * right_quads, four)
+    if not is_sliced:
+        lefts = shared((tile.stages, tile.depth, 4 * tile.pitch), working(dtype))
+
+    def multiplied(sums: list[Scalar], factors: Sequence[Scalar], line: Int) -> list[Scalar]:
+        quads = [tiles[line * wide + x + q * across] for q in range(own_quads)]
+        return [muladd(factors[n // own_quads], quads[n % own_quads], total) for n, total in enumerate(sums)]
+
+    sums = [constant(0, four)] * (tile.thread_rows * own_quads)
+    next_left, next_right = fetched(0)
+    for step in range(0, depth, tile.depth):
+        stage = step // tile.depth % tile.stages
+        for row, packed in zip(left_rows, next_left, strict=True):
+            if is_sliced:
+                tiles[right_quads + left_quad * tile.rows + row] = packed.cast(four)
+            else:
+                for lane, element in enumerate(lanes_of(packed.cast(four))):
+                    lefts[stage, left_quad * 4 + lane, row] = element
+        for n, packed in enumerate(next_right):
+            tiles[stage * right_quads + thread() + n * tile.threads] = packed.cast(four)
+        barrier()
+        next_left, next_right = fetched(step + tile.depth)
+
+        if is_sliced:
+            for part in each(deep // tile.slices):
+                slot = own_slice + part * tile.slices
+                fours = [tiles[right_quads + slot * tile.rows + own_row(r)] for r in range(tile.thread_rows)]
+                for lane in 0, 1, 2, 3:
+                    sums = multiplied(sums, [each_row[lane] for each_row in fours], slot * 4 + lane)
+        else:
+            for k in each(tile.depth):
+                fours = [lefts.four(stage, k, own_row(r)) for r in range(0, tile.thread_rows, 4)]
+                factors = [rows_of_four[lane] for rows_of_four in fours for lane in range(4)]
+                sums = multiplied(sums, factors, stage * tile.depth + k)
+        if tile.stages == 1:
+            barrier()
+
+    def finish(row: Int, quad: Int, total: Scalar) -> None:
+        place = Place((*batch, top + row, first_column + quad * 4), columns - first_column - quad * 4)
+        if top + row < rows and place.live > 0:
+            out[place] = result(place, lanes_of(total))
+
+    if is_sliced:
+        for n, own_sum in enumerate(sums):
+            tiles[(own_slice * tile.rows + own_row(n // own_quads)) * wide + x + n % own_quads * across] = (
+                own_sum
+            )
+        barrier()
+        for at in range(thread(), tile.rows * wide, tile.threads):
+            total = tiles[at]
+            for other in each(tile.slices - 1):
+                total += tiles[at + (other + 1) * (tile.rows * wide)]
+            finish(at // wide, at % wide, total)
+    else:
+        finished = registers(sums)
+        for n in each(len(sums)):
+            finish(own_row(n // own_quads), x + n % own_quads * across, finished[n])

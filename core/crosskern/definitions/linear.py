@@ -82,7 +82,7 @@ def gemm(
     return reshaped(emit(Matmul(result), operands, _as_matrix(View.new(shape, a.dtype))), shape)
 
 
-@operator("Gemm", public=False)
+@operator("Gemm", before=29)
 def _gemm_of_matrices(
     a: Factors,
     b: Factors,
@@ -93,6 +93,6 @@ def _gemm_of_matrices(
     trans_a: bool = False,
     trans_b: bool = False,
 ) -> View:
-    """In a file a vector is a row, as in ONNX Runtime."""
+    """The standard had no vector yet, and ONNX Runtime takes one as a row."""
     a = a.insert(0) if a.rank == 1 else a
     return gemm(a, b, c, alpha=alpha, beta=beta, trans_a=trans_a, trans_b=trans_b)

@@ -8,7 +8,7 @@ from onnx.reference import ReferenceEvaluator
 
 import crosskern as ck
 from crosskern import Spec, ops
-from crosskern.ir.primitives import Attention
+from crosskern.ir.primitives import Attention, Softmax
 from tests.arrays import INT64_MAX, assert_close, assert_equal, floats, values
 from tests.models import model, node
 
@@ -95,6 +95,36 @@ def test_a_decoder_fuses_and_keeps_one_plan_as_its_past_grows(compiling_backend)
     assert isinstance(last.primitive, Attention)
     written = {n.output.buffer for n in others if n.output.dtype.kind == "f"}
     assert written == {view.buffer for view in plan.graph.outputs[1:]}  # nothing is copied but the cache
+
+
+def primitives(function, **options):
+    compiled, inputs = ck.compile(function, **options), (values(2, 4, 40, 16), values(2, 4, 9, 16, seed=1))
+    assert_close(compiled(*inputs), function(*map(ck.tensor, inputs)).numpy(), scale=10)
+    return [type(node.primitive) for node in compiled._executors[0].plans[0].graph.nodes]
+
+
+def test_it_is_one_primitive_until_a_backend_needs_it_apart():
+    def function(q, k):
+        return ops.attention(q, k, k, softcap=5.0)
+
+    assert primitives(function, backend="reference") == primitives(function, backend="cpu") == [Attention]
+    strict = primitives(function, backend="cpu", math="strict")
+    assert Softmax in strict and Attention not in strict
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda q, k: ops.reshape(ops.transpose(ops.attention(q, k, k), perm=[0, 2, 1, 3]), [2, 40, 64]),
+        lambda q, k: ops.attention(q * 0.5, k * 0.25, k),
+        lambda q, k: ops.attention(
+            q, k, k, np.tri(40, 9, -1, bool), qk_matmul_output_mode=3, return_qk_matmul_output=True
+        )[0],
+    ],
+    ids=["merged heads", "scaled operands", "unused weights"],
+)
+def test_the_work_around_it_is_no_step_of_its_own(function, compiling_backend):
+    assert primitives(function, backend=compiling_backend) == [Attention]
 
 
 @pytest.mark.parametrize("mask", [np.array([[True], [False], [True]]), floats([[0], [-np.inf], [0]])])

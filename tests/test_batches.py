@@ -35,6 +35,10 @@ def test_a_network_runs_in_parts(threads):
     assert is_separable(network, threads)
 
 
+def test_attention_runs_in_parts():
+    assert is_separable(lambda x: ops.attention(x, x, x, is_causal=True))
+
+
 MIXING = {
     "mean": lambda x: x - ops.reduce_mean(x, [0]),
     "softmax": lambda x: ops.softmax(x, axis=0),

@@ -32,6 +32,10 @@ def for_each_item(x, *numbers):
 
 REFUSED = {name: (function, "depend on the blocks") for name, function in MIXING.items()} | {
     "named": (lambda x: ops.softmax(x, axis=0), "softmax mixes the items"),
+    "keys": (
+        lambda x: ops.transpose(ops.attention(*[ops.transpose(x, perm=[2, 1, 0, 3])] * 3), perm=[2, 1, 0, 3]),
+        "attention mixes the items",
+    ),
     "cumsum": (lambda x: ops.cumsum(x, 0), "cumsum mixes the items"),
     "range of all": (lambda x: ops.dynamic_quantize_linear(x)[0], r"(?s)mixes the items.*array.map_blocks"),
     "lookup": (lambda x: ops.gather(x, ops.argmax(x[:, 0, 0], axis=1, keepdims=False)), "gather mixes"),

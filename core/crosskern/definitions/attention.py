@@ -9,10 +9,10 @@ import numpy as np
 from ..ir.dtypes import ALL, BOOL, FLOATS, INT32, working
 from ..ir.errors import InvalidArgument
 from ..ir.expressions import Expr, constant, maximum, minimum, operand, select, total
-from ..ir.primitives import Concat, Fold, Matmul, Softmax
+from ..ir.primitives import Attention, Concat, Matmul, Softmax
 from ..ir.sizes import Size, agree, same
 from ..ir.views import View
-from .builder import elementwise, emit, filled, iota, note, reshaped
+from .builder import elementwise, emit, filled, iota, note, require_fits, reshaped
 from .conversions import converted
 from .operator import operator
 from .parameters import Floats, Indices, Takes, Type, broadcasts, require_shape, require_type
@@ -81,7 +81,7 @@ def attention(
     def grouped(view: View) -> View:
         return view.split(1, [groups, members])
 
-    # All that is done to the scores is the product's epilogue, as `fuse_attention` needs it to be.
+    # All that is done to a score is one expression, which reads these.
     operands = [grouped(queries), keys.move(-1, -2).insert(2, members)]
 
     def element(view: View) -> Expr:
@@ -108,22 +108,25 @@ def attention(
         masked = select(is_seen & ~(ahead < -min(left, _FAR)) if left >= 0 else is_seen, masked, -math.inf)
 
     precision = wide if softmax_precision is None else softmax_precision
-    weights = converted(_softmax(product(masked.cast(precision))), wide)  # in float16 they would cost an ulp
     common = np.promote_types(wide, v.dtype)
     y = View.new([batch, heads, count, width], common, (0, 2, 1, 3) if q.rank == 3 else None)
-    emit(
-        Matmul(total(common)),
-        [converted(weights, common), converted(values, common).insert(2, members)],
-        grouped(y),
-    )
+    mixed = converted(values, common).insert(2, members)
+    shows_weights = return_qk_matmul_output and qk_matmul_output_mode == 3
+    # The weights are a tensor of their own if they are returned, converted, or may fold into a constant.
+    if shows_weights or not precision == wide == common or all(x.data is not None for x in (queries, keys)):
+        scores = product(masked.cast(precision))
+        softmax = emit(Softmax.of(precision, zeroes_masked=True), [scores], View.new(scores.shape, precision))
+        weights = converted(softmax, wide)  # in float16 they would cost an ulp
+        emit(Matmul(total(common)), [converted(weights, common), mixed], grouped(y))
+    else:
+        require_fits(View.new([batch, groups, members, count, length], wide))  # a backend may hold the scores
+        emit(Attention(masked, "masked"), [*operands, mixed], grouped(y))
 
     results = [_out_of_heads(converted(y, q.dtype), q)]
     results += [keys] * return_present_key + [values] * return_present_value
     if return_qk_matmul_output:
-        stages = scaled, capped, masked
-        shown = (
-            weights if qk_matmul_output_mode == 3 else product(stages[qk_matmul_output_mode].cast(q.dtype))
-        )
+        stages = [scaled, capped, masked]
+        shown = weights if shows_weights else product(stages[qk_matmul_output_mode].cast(q.dtype))
         results.append(reshaped(converted(shown, q.dtype), shape))
     return tuple(results) if len(results) > 1 else results[0]
 
@@ -189,15 +192,6 @@ def _key_places(shape: Sequence[Size], past: Size, filled_lengths: View | None) 
         return select(key < end, key - end + constant(count, INT32), 2 * _FAR)
 
     return elementwise(place, iota(length), filled_lengths.insert(1).insert(1).insert(1))
-
-
-def _softmax(scores: View) -> View:
-    """With zeros for a row that is all -inf. `fuse_attention` knows it by its test of the maximum."""
-    score, top, mass = operand(0, scores.dtype), total(scores.dtype, 0), total(scores.dtype, 1)
-    weight = (score - top).apply("exp")
-    result = select(top.equals(-math.inf), top.like(0), weight * (1 / mass))
-    passes = Softmax((Fold("max", score), Fold("sum", weight)), result, spreads=True)
-    return emit(passes, [scores], View.new(scores.shape, scores.dtype))
 
 
 @operator("RotaryEmbedding")

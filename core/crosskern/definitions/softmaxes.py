@@ -23,10 +23,7 @@ def _along(x: View, axis: int, passes: Reduce) -> View:
 @operator("Softmax")
 def softmax(input: Floats, *, axis: int = -1) -> View:
     """`exp(input)`, scaled to sum to 1 along `axis`. It never overflows on finite input."""
-    element = operand(0, input.dtype)
-    weight = (element - total(input.dtype, 0)).apply("exp")
-    folds = Fold("max", element), Fold("sum", weight)
-    return _along(input, axis, Softmax(folds, weight * (1 / total(input.dtype, 1)), spreads=True))
+    return _along(input, axis, Softmax.of(input.dtype))
 
 
 @operator("LogSoftmax")

@@ -60,7 +60,7 @@ class Backend(ABC):
         return None if missing is None else f"{self.name} has no {missing}; use cpu, or cast to float32"
 
     def fuses_attention(self, node: Node) -> bool:
-        """Whether it has a kernel for this Attention node. If not, it gets the three nodes apart."""
+        """Whether it has a kernel for this Attention node. If not, it gets two products and a softmax."""
         return False
 
     def lower(self, node: Node, fast: bool) -> Iterator[Node]:

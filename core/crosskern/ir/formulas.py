@@ -8,7 +8,7 @@ import numpy as np
 from .approximations import APPROXIMATIONS
 from .dtypes import FLOAT32, DType, working
 from .expressions import Expr, Op, select
-from .sizes import Size, Symbolic
+from .sizes import Size, Symbolic, key
 
 
 class Instruction(NamedTuple):
@@ -58,3 +58,9 @@ def _simplified(expr: Expr, *arguments: Expr) -> Expr:
         if not np.isnan(bound.value):
             return select(value < bound if expr.op == "max" else bound < value, bound, value)
     return replace(expr, arguments=arguments)
+
+
+def spelling(expr: Expr) -> object:
+    """Equal for expressions that compute the same in the same way."""
+    constants = Constants()
+    return constants.formula(expr), *map(key, constants.bits)

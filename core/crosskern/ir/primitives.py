@@ -12,8 +12,9 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple
 
 from .axes import Axis, Role, along, coupled, parallel
+from .dtypes import DType
 from .errors import Error, InvalidArgument
-from .expressions import Expr
+from .expressions import Expr, operand, select, total
 from .sizes import Shape, Size, product, same
 from .views import View
 
@@ -201,8 +202,20 @@ class Reduce(RowWise):
         return (*(fold.term for fold in self.folds), self.result)
 
 
+@dataclass(frozen=True, eq=False)
 class Softmax(Reduce):
     """The Reduce that computes a softmax, marked so that a pass can find it."""
+
+    zeroes_masked: bool  # whether a row that is all -inf gives zeros instead of NaN
+
+    @staticmethod
+    def of(dtype: DType, zeroes_masked: bool = False) -> Softmax:
+        score, top, mass = operand(0, dtype), total(dtype, 0), total(dtype, 1)
+        weight = (score - top).apply("exp")
+        result = weight * (1 / mass)
+        if zeroes_masked:
+            result = select(top.equals(-math.inf), top.like(0), result)
+        return Softmax((Fold("max", score), Fold("sum", weight)), result, True, zeroes_masked)
 
 
 @dataclass(frozen=True, eq=False)
@@ -210,6 +223,7 @@ class Attention(Primitive):
     """`softmax(score) @ values`, where `score` is the `result` of a Matmul of the operands but the last.
 
     `zeroed` names the rows whose weights are 0 instead of NaN: those whose scores are all -inf, or every one.
+    A backend gets it only if it `fuses_attention`.
     """
 
     score: Expr

@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 from ..ir.backend import Backend
 from ..ir.graph import Graph
+from .attention import decompose_attention, elide_attention_copies, fuse_attention
 from .batches import separable_batch
 from .convolutions import fold_pads, fold_scales, specialise
 from .copies import expand
@@ -16,7 +17,7 @@ from .quotients import relax_quotients
 from .regions import fuse_regions
 from .repeats import drop_repeats
 from .rows import fuse_rows
-from .transformers import fuse_attention, join_siblings
+from .transformers import join_siblings
 from .weights import prepack
 
 _Pass: TypeAlias = Callable[[Graph], Graph]
@@ -25,17 +26,22 @@ _Named: TypeAlias = list[tuple[str, _Pass]]
 
 def rewrites(backend: Backend, *, fast: bool) -> _Named:
     """In order, by name. Each keeps the graph's meaning; with `fast`, some change how it is rounded."""
+    has_kernel = backend.fuses_attention if fast else lambda node: False
+    decomposing = "decompose_attention", lambda graph: decompose_attention(graph, has_kernel)
     folding: _Named = [
         ("fuse", lambda graph: fuse(graph, has_one_variable)),
         ("fold_scales", fold_scales),
     ]
     for_transformers: _Named = [
         ("defer_scales", defer_scales),
-        ("fuse_attention", lambda graph: fuse_attention(graph, backend.fuses_attention)),
+        decomposing,  # again, since a kernel may not take the operands' new strides
+        ("elide_attention_copies", lambda graph: elide_attention_copies(graph, has_kernel)),
+        ("fuse_attention", lambda graph: fuse_attention(graph, has_kernel)),
         ("relax_quotients", relax_quotients),
     ]
     return [
         ("separable_batch", lambda graph: replace(graph, batch=separable_batch(graph))),
+        decomposing,
         ("fold_pads", fold_pads),
         *(folding if fast else []),
         ("expand", expand),

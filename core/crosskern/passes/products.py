@@ -1,12 +1,12 @@
-"""Spares a matrix product the passes that only scale or copy its operands, as exported attention has."""
+"""Spares a product or an Attention the passes that only scale or copy its operands, as exporters leave."""
 
 from dataclasses import replace
 
 from ..ir.expressions import Expr
 from ..ir.graph import Graph, Node, joined_origins, needed_for, readers, sole_writers
-from ..ir.primitives import Map, Matmul
+from ..ir.primitives import Attention, Map, Matmul
 from ..ir.sizes import is_fixed
-from ..ir.views import transfer
+from ..ir.views import View, transfer
 
 _WIDEST_SCALE = 100  # or its inverse: past it, scaling afterwards might overflow or vanish
 
@@ -27,34 +27,45 @@ def _scale(expr: Expr) -> float | None:
 def defer_scales(graph: Graph) -> Graph:
     reading, makers = readers(graph.nodes), sole_writers(graph)
 
+    def unscaled(read: View, reader: Node, factor: float, may_scale: bool) -> tuple[View, float, list[Node]]:
+        """The view before the Maps that scale it, `factor` times their scales, and those Maps."""
+        skipped = []
+        while (maker := makers.get(read.buffer)) and reading[read.buffer] == {reader}:
+            scale = _scale(maker.primitive.result) if isinstance(maker.primitive, Map) else None
+            if not (scale and 1 / _WIDEST_SCALE <= abs(factor * scale) <= _WIDEST_SCALE):
+                break
+            if scale != 1 and not may_scale:
+                break
+            is_whole = read.is_whole and maker.output.is_whole
+            if not (source := is_whole and transfer(maker.operands[0], maker.output, read)):
+                break
+            read, reader, factor = source, maker, factor * scale
+            skipped.append(maker)
+        return read, factor, skipped
+
     def deferred(node: Node) -> Node:
-        operands, before, factor = list(node.operands), [], 1.0
+        primitive, operands = node.primitive, list(node.operands)
+        if not isinstance(primitive, Matmul | Attention) or operands[0].dtype.kind != "f":
+            return node
+        factor, before = 1.0, []
         for number in range(2):
-            read, only_reader = operands[number], node
-            while (maker := makers.get(read.buffer)) and reading[read.buffer] == {only_reader}:
-                scale = _scale(maker.primitive.result) if isinstance(maker.primitive, Map) else None
-                if not (scale and 1 / _WIDEST_SCALE <= abs(factor * scale) <= _WIDEST_SCALE):
-                    break
-                is_whole = read.is_whole and maker.output.is_whole
-                if not (source := is_whole and transfer(maker.operands[0], maker.output, read)):
-                    break
-                operands[number], read, only_reader = source, source, maker
-                factor *= scale
-                before.append(maker)
-        assert isinstance(node.primitive, Matmul)
-        result = node.primitive.result.fold(
-            lambda e, *arguments: (
-                e * factor if e.op == "total" and factor != 1 else replace(e, arguments=arguments)
-            )
-        )
+            operands[number], factor, skipped = unscaled(operands[number], node, factor, may_scale=True)
+            before += skipped
+        if isinstance(primitive, Attention):  # it has no epilogue that could scale the values
+            operands[-1], _, skipped = unscaled(operands[-1], node, 1.0, may_scale=False)
+            before += skipped
+            primitive = Attention(_with_total_scaled(primitive.score, factor), primitive.zeroed)
+        else:
+            primitive = Matmul(_with_total_scaled(primitive.result, factor))
         return (
-            Node(Matmul(result), tuple(operands), node.output, joined_origins([*before, node]))
-            if before
-            else node
+            Node(primitive, tuple(operands), node.output, joined_origins([*before, node])) if before else node
         )
 
-    def is_float_product(node: Node) -> bool:
-        return isinstance(node.primitive, Matmul) and node.operands[0].dtype.kind == "f"
+    return replace(graph, nodes=needed_for(graph.outputs, map(deferred, graph.nodes)))
 
-    nodes = (deferred(node) if is_float_product(node) else node for node in graph.nodes)
-    return replace(graph, nodes=needed_for(graph.outputs, nodes))
+
+def _with_total_scaled(root: Expr, factor: float) -> Expr:
+    def scaled(expr: Expr, *arguments: Expr) -> Expr:
+        return expr * factor if expr.op == "total" else replace(expr, arguments=arguments)
+
+    return root if factor == 1 else root.fold(scaled)

@@ -217,3 +217,8 @@ def test_ordinary_networks_are_taken_at_any_size(network, feeds, shape):
     many = {n: da.zeros((10**8, *a.shape[1:]), dtype=a.dtype, chunks={0: 10**7}) for n, a in feeds.items()}
     [output] = ck.load(network(), backend="reference").run(many).values()
     assert output.shape == (10**8, *shape)
+
+
+def test_attention_keeps_its_items_apart():
+    model, x = compiled(lambda x: ops.attention(x, x[:, :2], x[:, 2:], is_causal=True)), values(7, 4, 6, 6)
+    assert_close(model(blocks(x)).compute(), model(x))

@@ -36,7 +36,7 @@ class Loop:
 class Detour:
     """A part of the graph with plans of its own, so that a guard which fails in it rebuilds no other part."""
 
-    function: Callable[[Sequence[View]], Sequence[View]]  # of `shared`; it may close over as much as a `Body`
+    function: Callable[[Sequence[View]], Sequence[View]]  # takes `shared`; closes over only constants
     shared: Sequence[View]
     seen: dict[tuple[int, int], object]  # by result and axis, what its size was in earlier plans
 

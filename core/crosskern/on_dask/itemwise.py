@@ -21,8 +21,8 @@ from ..runtime.stages import Trace
 from .mixing import Items
 
 BATCH = "batch"
-_MOST_ITEMS = 4099  # that a graph is examined for: a whole data set may be past the limits on a tensor
-_LIMIT = 2**31 - 1  # a comparison with this or more is about those limits
+_MOST_ITEMS = 4099  # the largest batch that is traced, since a whole data set may exceed a tensor's limits
+_LIMIT = 2**31 - 1  # a guard against this or more only tests those limits, and is ignored
 
 
 def item_specs(
@@ -114,7 +114,7 @@ class _DryRunner:
         if any(view.dtype == OBJECT for view in loop.states):
             self.on_host()
         with suppress(Unsupported):  # as when the body branches on the number of its turn
-            # Turns that know no values are alike, so a few stand for all: enough to pass through each state.
+            # With unknown values all turns are alike, so trace just enough for data to reach every state.
             return _examined(loop, loop.count, [View.new((), INT64)] * (len(loop.states) + 1), _unknown)
         numbers = (View.constant(np.array(number, INT64)) for number in range(max(loop.count, 1)))
         return _examined(loop, loop.count, numbers, lambda state: state)

@@ -19,7 +19,7 @@ from ..ir.sizes import Bound, Size, Symbolic, depends_on, present, product, prop
 from ..ir.views import Buffer, View
 from ..reference.backend import Memory
 
-_MOST_INDICES = 2**20  # that are worked out for one node, unless a few items have more
+_MOST_INDICES = 2**20  # evaluated to check one node, though never those of fewer than three items
 
 
 class Items:
@@ -27,13 +27,13 @@ class Items:
 
     def __init__(self, batch: Symbolic, inputs: Sequence[View], entropy: Collection[Buffer]) -> None:
         self._batch, self._entropy = batch, entropy
-        # What is laid out by item, with the distance from one item to the next.
+        # The buffers that hold the items' data, each with the stride from one item to the next.
         self._held = {view.buffer: present(view.strides[0]) for view in inputs if not same(view.size, 0)}
         # What depends on an item's place or on the batch's size, with the node at which that began.
         self._placed: dict[Buffer, str] = {}
-        self._counted: set[Buffer] = set()  # what comes from counting the items, and so may address them
+        self._counted: set[Buffer] = set()  # derived from a range over the batch, so usable as indices
         self._known: list[Node] = []  # the nodes that write those, or that read none of the items' data
-        self._padded: dict[Buffer, str] = {}  # a batch with a default after it, fit only to be indexed
+        self._padded: dict[Buffer, str] = {}  # padded at the end of the batch; only a Gather may read them
 
     def follow(self, node: Node) -> None:
         operands, output, axes = node.operands, node.output.buffer, node.axes
@@ -70,7 +70,7 @@ class Items:
             )
 
     def require_apart(self, label: str, output: View) -> None:
-        """For a result whose axis 0 is the batch."""
+        """Raise unless each item of this output, whose axis 0 is the batch, depends on that item alone."""
         self._require_unpadded(output)
         if output.buffer in self._held and self._run(output, label) != 1:
             raise _mixes(label)
@@ -110,7 +110,7 @@ class Items:
             raise _mixes(label)
 
     def _require_own(self, node: Node, length: Size) -> None:
-        """That each item's indices point into its own share of `length`.
+        """Raise unless each item's indices point into its own share of `length`.
 
         They are worked out for stand-ins of the data, which may count from 0 or from 1.
         """

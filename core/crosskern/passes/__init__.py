@@ -72,7 +72,7 @@ def _lowering(backend: Backend, fast: bool) -> list[_Pass]:
 
 
 def _through(graph: Graph, passes: list[_Pass]) -> Graph:
-    """It holds no graph between the first and the latest, so that weights are freed once replaced."""
+    """Keeps no intermediate graph, so that weights are freed as soon as a pass replaces them."""
     for run in passes:
         graph = run(graph)
     return graph

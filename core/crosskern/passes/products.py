@@ -1,4 +1,4 @@
-"""Spares a product or an Attention the passes that only scale or copy its operands, as exporters leave."""
+"""Moves the scaling of a Matmul's or an Attention's operands to its total, and skips copies of them."""
 
 from dataclasses import replace
 

@@ -16,7 +16,7 @@ _LONGEST = 2 * LONGEST_EXPRESSION
 
 
 def fuse_rows(graph: Graph) -> Graph:
-    """Each Map takes in the Reduces whose outcome it spreads along its rows, and what only they all read."""
+    """Each Map absorbs the Reduces that it broadcasts along its rows, and the Maps that only those read."""
     reading, makers = readers(graph.nodes), sole_writers(graph)
     absorbed: set[Node] = set()
     after_reduce = _after_reduce(graph, makers)
@@ -53,7 +53,7 @@ def _after_reduce(graph: Graph, makers: dict[Buffer, Node]) -> set[Node]:
 
 
 def _length(nodes: Iterable[Node]) -> int:
-    """Their operations, to which any further node can only add."""
+    """The nodes' scalar operations: a lower bound for any region that holds them."""
     return sum(
         1 for n in nodes for e in {e for root in n.primitive.expressions for e in root.walk()} if e.arguments
     )

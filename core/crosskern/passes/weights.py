@@ -36,7 +36,7 @@ def _shared(data: Array | None) -> Array | None:
     """An array with the same bits that is in use already, or else this one."""
     if data is None or data.size < _LEAST_SHARED:
         return data
-    # A hash of all of it would slow down the first plan, which has nothing to gain.
+    # Hashing every element would slow down the first plan, which has no earlier weights to share.
     known = _in_use.setdefault((data.dtype, data.size, data[:: data.size // _SAMPLES + 1].tobytes()), data)
     bits = f"u{data.itemsize}"
     return known if known is data or np.array_equal(known.view(bits), data.view(bits)) else data

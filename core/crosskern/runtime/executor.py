@@ -20,7 +20,7 @@ from .support import Target
 from .values import Resident, Value
 
 MOST_PLANS = 8
-SPECULATIVE_PLANS = 2  # later ones assume no more than they must
+SPECULATIVE_PLANS = 2  # only the first plans take faster ways that need extra guards
 
 
 def _exact_shapes(values: Sequence[Value]) -> list[Dimensions]:
@@ -62,8 +62,8 @@ class Executor:
         return self.plans[0].last.outputs.values() if self.plans else ()
 
     def prepare(self, values: Sequence[Value]) -> tuple[Binding, Sequence[Value]]:
-        """Get as far as a plan's last segment. Returns that, and its inputs."""
-        # Drawn once, or else trying one plan after another would favour what the earlier ones assume.
+        """Find or build a plan, and run all but its last segment. Returns that segment, and its inputs."""
+        # Drawn once for all plans: redrawing after a failed guard would bias the random numbers.
         entropy = cache(lambda number: np.frombuffer(self.target.random_bytes(8), np.uint32).copy())
         tried: list[Plan] = []
         while True:

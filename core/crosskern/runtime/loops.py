@@ -31,7 +31,7 @@ class Looper:
         return [*turn.states, *turn.outputs]
 
     def likely_shapes(self) -> list[Sequence[Size | None]]:
-        """Of the results of the run that has just been made."""
+        """The shapes of the latest run's results, with None for a size that may differ next time."""
         loop = self._loop
         count = None if loop.is_conditional else loop.count
         stacked = [[count, *shape] for shape in self._body.likely_shapes()[len(loop.states) :]]

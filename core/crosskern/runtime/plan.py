@@ -14,7 +14,7 @@ from .values import Value
 
 
 class Plan:
-    """Built for `values`, on which it gets as far as its last segment.
+    """Building it runs all but its last segment on `values`.
 
     It also serves any others that fit `shapes`, where its guards hold.
     """

@@ -48,7 +48,7 @@ class Profiler(Observer):
             self.timings[node] = Timing(node.origins, seconds, _bytes(node, bound), _operations(node, bound))
 
     def _timed(self, part: Part, node: Node, memory: Memory, bound: Bound) -> float:
-        """One program repeats the step, which spreads the cost of the call thin."""
+        """One program repeats the step, to amortise the overhead of a call."""
         backend, graph = self.target.backend, part.alone(node)
         inputs = [backend.upload(memory.flat[view.buffer]) for view in graph.inputs]
         once = self._fastest(part.program(graph)(bound), inputs)
@@ -68,7 +68,7 @@ def _bytes(node: Node, bound: Bound) -> int:
             count *= bound(size) if bound(stride) else 1
         return count
 
-    # A Gather reads of its table just what it writes.
+    # A Gather reads only as many elements of its table as it writes.
     read = (node.output, node.operands[1]) if isinstance(node.primitive, Gather) else node.operands
     return sum(map(touched, (*read, *node.outputs)))
 

@@ -50,7 +50,7 @@ class Segmenter:
         self._ready: dict[Buffer, View] = {}  # the inputs, and what the stages so far leave
         self._ends: set[Buffer] = set()  # the tensors that the user gives and gets
         self._writers: dict[Buffer, int] = {}  # each one's place among the builder's nodes
-        self._placed = 0  # of those nodes
+        self._placed = 0  # how many of those nodes `_writers` covers
         self._draws = itertools.count()
 
     def _dimension(self, size: int, name: object = None) -> Symbolic:
@@ -145,7 +145,7 @@ class Segmenter:
         return view
 
     def _copy(self, source: View) -> View:
-        """Unlike `copied`, it leaves even a constant to the backend."""
+        """Unlike `copied`, it never folds, so the backend copies even a constant."""
         writer, view = self._writer(source.buffer), View.new(source.shape, source.dtype)
         origins = writer.origins if writer else (self.builder.origin,)
         self.builder.nodes.append(Node(Map(operand(0, view.dtype)), (source,), view, origins))
@@ -174,7 +174,7 @@ class Segmenter:
         with blamed_on(origin):
             values = run(self._progress)
         shapes = [list(map(self._dimension, value.shape)) for value in values]
-        # Guards turn the new dimensions into what is known of them, which makes better kernels.
+        # Replace each new dimension by its guess, under a guard: known sizes make better kernels.
         guesses = itertools.chain(guess(), itertools.repeat(()))
         results = list(map(self._admit, map(_settled, shapes, guesses), values))
         self.stages.append(Opaque(run, origin, results, [[size.key for size in shape] for shape in shapes]))

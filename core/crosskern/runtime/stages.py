@@ -132,13 +132,13 @@ class Segment:
         self._at = lru_cache(MOST_SHAPES)(partial(_bind, backend, program, guards, self.outputs, self._keys))
 
     def bind(self, progress: Progress) -> tuple[Binding, list[Value]]:
-        """It at the present sizes, and its inputs."""
+        """The segment's binding at the present sizes, and its inputs."""
         if (binding := self._at(*map(progress.sizes.__getitem__, self._keys))) is None:
             raise Mismatch
         return binding, [progress.values[view.buffer] for view in self._inputs]
 
     def __call__(self, progress: Progress) -> None:
-        """As a stage, whose outputs are named by their buffers."""
+        """Run it as a stage. Its outputs' names are then their buffers."""
         binding, inputs = self.bind(progress)
         progress.values.update(binding(inputs, True))
 

@@ -56,7 +56,7 @@ class Subplan:
         return {str(place): view for place, view in enumerate(self._function(views[:count], shared))}
 
     def _generalise(self, values: Sequence[Value]) -> list[Dimensions]:
-        """A dimension is what it is outside, unless a loop's turns have changed it."""
+        """Each dimension keeps its name or size from the outer graph, unless a turn has changed it."""
         shapes: list[Dimensions] = []
         seen: dict[int | str, int] = {}
         for view, value in zip(self._outside, values, strict=True):

@@ -1,13 +1,15 @@
 """Neural-network operators, defined once, that run on a GPU (WebGPU, OpenCL) and on the CPU (numba).
 
-Only the names here, the modules `ops`, `webnn` and `onnx_backend`, and the command line are public.
+Only the names here, the modules `ops`, `lang`, `webnn` and `onnx_backend`, and the command line are public.
 """
 
 import typing
 
-from . import on_dask, ops  # noqa: F401 (on_dask registers itself)
+from . import lang, on_dask, ops  # noqa: F401 (on_dask registers itself)
 from .api.inference import describe, infer
+from .api.kernels import kernel
 from .api.model import Model, compile
+from .api.operators import operator
 from .api.tensor import Tensor, tensor
 from .api.window import window
 from .frontends import load
@@ -47,7 +49,10 @@ __all__ = [
     "compile",
     "describe",
     "infer",
+    "kernel",
+    "lang",
     "load",
+    "operator",
     "ops",
     "tensor",
     "use",

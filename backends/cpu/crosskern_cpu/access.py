@@ -58,7 +58,7 @@ class Pointer:
 
     @staticmethod
     def on_stack(code: Code, dtype: DType, count: int) -> Pointer:
-        slot = code.allocate(llvm_type(dtype), count)
+        slot = code.allocate(llvm_type(_IN_MEMORY.get(dtype, dtype)), count)
         slot.type = ADDRESS  # llvmlite types it by its elements, and would refuse to store vectors there
         return Pointer(code, slot, dtype)
 
@@ -91,7 +91,10 @@ class Pointer:
         self.code.call("llvm.prefetch.p0", ir.VoidType(), [self.llvm, read, into_l2, data])
 
     def load(self, strip: Strip, step: Value | int = 1) -> Value:
-        """The elements `step` apart from here, in their working type. Masked lanes read as zero."""
+        """The elements `step` apart from here, in their working type. Masked lanes read as zero.
+
+        A `step` with lanes is each lane's own distance from here.
+        """
         code, lanes = self.code, strip.lanes
         if step == 0:
             return self[0].spread(lanes)
@@ -132,6 +135,7 @@ class Pointer:
         rest = LANE(self.dtype.itemsize), (strip.mask or code.constant(1, BOOL).spread(lanes)).llvm
         if step == 1 or lanes == 1:
             return [f"llvm.masked.{contiguous}.{kind}.p0", self.llvm, *rest]
-        addresses = code.iota(lanes) * step * self.dtype.itemsize + self.address
+        distances = step.resize(INT64) if isinstance(step, Value) and step.lanes else code.iota(lanes) * step
+        addresses = distances * self.dtype.itemsize + self.address
         pointers = code.builder.inttoptr(addresses.llvm, ir.VectorType(ADDRESS, lanes))
         return [f"llvm.masked.{strided}.{kind}.v{lanes}p0", pointers, *rest]

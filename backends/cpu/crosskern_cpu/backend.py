@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from crosskern.ir import backend
+from crosskern.ir.code import Custom
 from crosskern.ir.graph import Graph, Node
 from crosskern.ir.lowering import operations, with_channels_innermost
 from crosskern.ir.primitives import (
@@ -22,6 +23,7 @@ from crosskern.ir.primitives import (
 from crosskern.ir.sizes import Bound
 
 from .kernels.attention import attention_step, can_attend, lower_attention
+from .kernels.custom import custom_step
 from .kernels.elementwise import gather_step, iota_step, map_step, scatter_step
 from .kernels.product import Packed, lower_product, product_step
 from .kernels.reduce import reduce_step
@@ -87,6 +89,8 @@ class Cpu(backend.HostBackend):
                 return digit_step(node, primitive)
             case Suppress() as primitive:
                 return suppress_step(node, primitive, tuned)
+            case Custom() as primitive:
+                return custom_step(node, primitive)
             case Gather():
                 return gather_step(node, tuned)
             case Scatter():

@@ -59,6 +59,9 @@ class Value:
     def __getitem__(self, lane: int) -> Value:
         return Value(self.code, self.code.builder.extract_element(self.llvm, LANE(lane)), self.dtype)
 
+    def parts(self) -> list[Value]:
+        return [self[lane] for lane in range(self.lanes)]
+
     def _with(self, *others: Like) -> list[Any]:
         values = [self, *map(self.like, others)]
         return [value.spread(max(v.lanes for v in values)).llvm for value in values]
@@ -266,6 +269,13 @@ class Code:
         yield go_on_if
         builder.branch(top)
         builder.position_at_end(end)
+
+    @contextmanager
+    def skippable(self) -> Iterator[Any]:
+        """It yields a function that skips the rest of the `with` if its argument holds."""
+        with self.repeat() as go_on_if:
+            yield lambda condition: go_on_if(~condition)
+            go_on_if(self.constant(0, BOOL))
 
     def range(self, start: Like, stop: Like, step: Like = 1) -> Iterator[Value]:
         """`for i in code.range(...)` emits its body once, inside a loop."""

@@ -11,6 +11,7 @@ from time import perf_counter
 import numpy as np
 
 from crosskern.ir.backend import Run
+from crosskern.ir.code import MOST_SITES
 from crosskern.ir.dtypes import Array, aligned_empty
 from crosskern.ir.graph import Graph
 from crosskern.ir.sizes import Bound, Size, Table, derived, present
@@ -143,7 +144,7 @@ class CpuProgram:
             fault = arena.words[0]
             _idle_arenas.append(arena)
             if fault >= 0:
-                raise self._graph.nodes[fault].fault()
+                raise self._graph.nodes[fault // MOST_SITES].fault(fault % MOST_SITES)
             return outputs
 
         return partial(self._timed, run, table, work) if work >= _LEAST_TIMED else run

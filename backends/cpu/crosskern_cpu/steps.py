@@ -1,7 +1,7 @@
 """A step of a plan, and how it reaches its kernel.
 
 Every kernel is `kernel(arguments, memory, first task, end task)`. `memory[1 + place]` is where a buffer lies
-in this run, and `memory[0]` is the number of the first step that faulted. `Step.arguments` writes the
+in this run, and `memory[0]` stands for the first step and site that faulted. `Step.arguments` writes the
 arguments, and `Frame` reads them in the same order.
 """
 
@@ -14,6 +14,7 @@ from typing import NamedTuple, Protocol
 
 from llvmlite import ir
 
+from crosskern.ir.code import MOST_SITES
 from crosskern.ir.dtypes import DType, working
 from crosskern.ir.formulas import Formula
 from crosskern.ir.sizes import Size, is_fixed, same, typical
@@ -155,7 +156,7 @@ class Frame:
         self.code = code
         [self._number] = read(1)
         self.sizes = dict(zip(sizes, unless_known(sizes.values()), strict=True))
-        self._constants = read(constants)
+        self.constants = read(constants)
         self.views = []
         for dtype, extents, known in views:
             (place, offset), shape, words = read(2), unless_known(extents), read(len(known))
@@ -192,7 +193,7 @@ class Frame:
         for instruction in formula:
             match instruction.op:
                 case "constant":
-                    value = scalars.from_bits(self._constants[instruction.number], instruction.dtype)
+                    value = scalars.from_bits(self.constants[instruction.number], instruction.dtype)
                 case "operand":
                     value = operand(instruction.number)
                 case "total":
@@ -204,9 +205,11 @@ class Frame:
             values.append(value.spread(lanes))
         return values[-1]
 
-    def fault(self) -> None:
-        with self.code.when(self._memory[0] < 0):
-            self._memory[0] = self._number
+    def fault(self, site: int = 0) -> None:
+        """No fault, -1, is the largest unsigned word."""
+        self.code.builder.atomic_rmw(
+            "umin", self._memory.llvm, (self._number * MOST_SITES + site).llvm, "monotonic"
+        )
 
 
 def reading(views: Sequence[Operand], *position: Like | Strip) -> Callable[[int], Value]:

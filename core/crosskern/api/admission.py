@@ -8,7 +8,7 @@ from ..definitions.sequences import as_objects
 from ..ir.dtypes import OBJECT, DType
 from ..ir.errors import InvalidArgument
 from ..ir.spec import Spec
-from ..runtime.values import Resident, Value
+from ..runtime.values import Value
 
 
 def admitted(
@@ -31,7 +31,7 @@ def _converted(name: str, value: Value, dtype: DType) -> Value:
     if isinstance(value, np.ndarray) and value.dtype is OBJECT:
         return as_objects([_converted(name, item, dtype) for item in value]) if value.ndim else value
     kinds = {value.dtype.kind, dtype.kind}
-    if isinstance(value, Resident) or not (kinds == {"f"} or kinds <= {"i", "u"}):
+    if not isinstance(value, np.ndarray) or not (kinds == {"f"} or kinds <= {"i", "u"}):
         raise InvalidArgument(f"the input {name!r} is {value.dtype}; expected {dtype}")
     if dtype.kind != "f" and value.size:
         limits = np.iinfo(dtype)

@@ -1,10 +1,10 @@
 """A call of an operator: at once, as a cached graph of it alone, or into the graph being traced."""
 
 import inspect
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -21,6 +21,8 @@ from ..runtime.values import Resident, Value
 from .shortcuts import SIMPLE, Shortcut, quick_key, shortcut_for
 from .tensor import OPERATIONS, require_runnable, unwrap, wrap
 from .tracing import active
+
+T = TypeVar("T")
 
 MOST_CALLS = 512  # distinct combinations of operator, attributes and specs that stay compiled
 _MOST_SHORTCUTS = 64  # for each operator
@@ -64,62 +66,76 @@ def bound(operator: Operator, args: Sequence[Any], kwargs: Arguments) -> Argumen
     return operator.bind(args, kwargs)
 
 
-def _plain(static: Any) -> Any:
-    """A static argument as data of its own, which `_frozen` describes in full."""
+def plain(static: Any) -> Any:
+    """A static argument as data of its own, which `frozen` describes in full."""
     if type(static) in SIMPLE or isinstance(static, type | np.generic | str | bytes | set | dict):
         return static
     if hasattr(static, "__array__"):
         return np.array(static)
     if isinstance(static, Iterable):
-        return (list if type(static) is list else tuple)(map(_plain, static))
+        return (list if type(static) is list else tuple)(map(plain, static))
     return static
 
 
-def _frozen(value: Any) -> object:
+def frozen(value: Any) -> object:
     """Equal only for values that every definition treats alike; 1, 1.0 and True are not."""
     if type(value) in (int, str):
         return value
     if type(value) in (list, tuple):
-        return tuple(map(_frozen, value))
+        return tuple(map(frozen, value))
+    if type(value) is dict:
+        return dict, frozen(tuple(value.items()))
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:
         return value.dtype, value.shape, value.tobytes()
     return type(value), repr(value.tolist() if isinstance(value, np.ndarray) else value)
 
 
-@dataclass(frozen=True)
-class _Call:
-    key: Hashable
-    operator: Operator = field(compare=False)
-    backend: Backend = field(compare=False)
-    arguments: Arguments = field(compare=False)
+@dataclass
+class _Planned:
+    plan: Any = None
 
 
 @lru_cache(MOST_CALLS)
-def _executor(call: _Call) -> Executor:
-    operator, arguments = call.operator, call.arguments
+def _slot(key: Hashable) -> _Planned:
+    return _Planned()
 
-    def trace(views: Sequence[View]) -> dict[str, View]:
-        result = operator.apply(operator.with_operands(arguments, views), operator.name)
-        return {"": result} if isinstance(result, View) else {str(i): view for i, view in enumerate(result)}
 
-    return Executor(trace, Target(call.backend))
+def cached(key: Hashable, make: Callable[[], T]) -> T:
+    """What eager calls with this key run. It is kept, so it must not hold on to their operands."""
+    slot = _slot(key)
+    slot.plan = slot.plan or make()
+    return slot.plan  # type: ignore[no-any-return]
+
+
+def _eager_backend(backend: str | None, values: Iterable[Any]) -> Backend:
+    name = selection.requested(backend, (value.backend for value in values if isinstance(value, Resident)))
+    return selection.named("cpu" if name == "auto" else name)  # a GPU would spend longer on the copies
+
+
+def eager_operands(given: Mapping[str, Any], backend: str | None) -> tuple[Backend, list[Value]]:
+    """Where a call on these arrays and tensors runs, and they as it takes them."""
+    values = {name: unwrap(name, value) for name, value in given.items()}
+    target = _eager_backend(backend, values.values())
+    return target, [require_runnable(name, value, target) for name, value in values.items()]
 
 
 def _prepared(operator: Operator, arguments: Arguments, backend: str | None) -> tuple[Executor, list[Value]]:
     given = list(operator.operands(arguments))
     values: list[Any] = [value if type(value) in SCALARS else unwrap(name, value) for name, _, value in given]
-    name = selection.requested(backend, (value.backend for value in values if isinstance(value, Resident)))
-    target = selection.named("cpu" if name == "auto" else name)  # a GPU would spend longer on the copies
+    target = _eager_backend(backend, values)
     if any(type(value) in SCALARS for value in values):
         values = operator.typed_operands(operator.with_operands(arguments, values))
     for (name, _, _), value in zip(given, values, strict=True):
         require_runnable(name, value, target)
+    statics = {n: plain(v) for n, v in operator.with_operands(arguments, [None] * len(values)).items()}
 
-    # The cache keeps these, so they must not hold on to the operands.
-    arguments = {n: _plain(v) for n, v in operator.with_operands(arguments, [None] * len(values)).items()}
+    def trace(views: Sequence[View]) -> dict[str, View]:
+        result = operator.apply(operator.with_operands(statics, views), operator.name)
+        return {"": result} if isinstance(result, View) else {str(i): view for i, view in enumerate(result)}
+
     specs = tuple((value.shape, value.dtype) for value in values)
-    key = operator, target, specs, tuple(arguments), _frozen(tuple(arguments.values()))
-    return _executor(_Call(key, operator, target, arguments)), values
+    key = operator, target, specs, tuple(statics), frozen(tuple(statics.values()))
+    return cached(key, lambda: Executor(trace, Target(target))), values
 
 
 FUNCTIONS = {operator.name: public(operator) for operator in OPERATORS.values()}

@@ -20,7 +20,9 @@ from ..runtime.support import Target
 from ..runtime.values import Resident, Value
 from .containers import as_one_array, downloaded, fed, returned, tensors_in
 from .function import Function
+from .inlining import inlined
 from .source import Source
+from .tracing import active
 
 if TYPE_CHECKING:  # few programs look inside a model, so these are loaded on first use
     from ..runtime.observer import Observer
@@ -123,6 +125,14 @@ class Model:
         """
         with blamed_on("run"):
             if (model := self._for(feeds)) is self:
+                if (
+                    (tracer := active.get())
+                    and isinstance(feeds, Mapping)
+                    and any(map(tracer.owns, feeds.values()))
+                ):
+                    return inlined(
+                        self._source, tracer, {name: feeds.get(name) for name in self._names(feeds)}
+                    )
                 backend = self._executors[0].target.backend
                 for mapper in MAPPERS:
                     if isinstance(feeds, Mapping) and mapper.accepts(feeds):
@@ -153,11 +163,14 @@ class Model:
         self._executors = executors[1:]
         return self._run(values)
 
-    def explain(self, feeds: Mapping[str, Any]) -> str:
-        """For people: the steps after fusion, with their nodes, kernels, layouts and memory."""
+    def explain(self, feeds: Mapping[str, Any], *, source: bool = False) -> str:
+        """For people: the steps after fusion, with their nodes, kernels, layouts and memory.
+
+        With `source`, the WGSL or OpenCL C of each kernel follows.
+        """
         from ..runtime.explanation import Explainer
 
-        return self._observed("explain", Explainer, feeds).text
+        return self._observed("explain", Explainer, feeds, shows_source=source).text
 
     def profile(self, feeds: Mapping[str, Any]) -> Profile:
         """Time each step. The result prints as a table, and has `json()` and `save_trace(path)`."""
@@ -166,13 +179,13 @@ class Model:
         timings = self._observed("profile", Profiler, feeds).timings
         return Profile(self.backend, list(timings.values()))
 
-    def _observed(self, name: str, kind: type[Watcher], feeds: Mapping[str, Any]) -> Watcher:
+    def _observed(self, name: str, kind: type[Watcher], feeds: Mapping[str, Any], **fields: Any) -> Watcher:
         with blamed_on(name):
             model = self._for(feeds)
             values = model._admitted(feeds, model._executors[0].target.backend)
         model._run(values)  # which settles the backend
         backend = model._executors[0].target.backend
-        model._run_once(values, backend, observer := model._observer(kind, backend))
+        model._run_once(values, backend, observer := model._observer(kind, backend, **fields))
         return observer
 
     def _observer(self, kind: type[Watcher], backend: Backend, **fields: Any) -> Watcher:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,6 +18,7 @@ from ..ir.backend import Backend
 from ..ir.dtypes import Array
 from ..ir.errors import InvalidArgument
 from ..ir.views import View
+from ..language.numbers import mapped
 from ..runtime import selection
 from ..runtime.values import Resident
 from .snapshots import Snapshots
@@ -36,7 +38,7 @@ class Earlier:
 class Recording:
     """What a function did. It holds copies of all the data that it used."""
 
-    calls: list[tuple[Operator, Arguments]] = field(default_factory=list)
+    calls: list[tuple[Operator, Arguments, str]] = field(default_factory=list)  # each with its origin
     results: dict[str, Earlier | Array] = field(default_factory=dict)
     last_use: dict[int, int] = field(default_factory=dict)  # of a tensor by its number: that of the call
 
@@ -45,8 +47,8 @@ class Recording:
         with holding(
             lambda: (view for number, view in enumerate(views) if self.last_use.get(number, -1) >= step)
         ):
-            for step, (operator, arguments) in enumerate(self.calls):  # noqa: B007
-                _apply(operator, arguments, views)
+            for step, call in enumerate(self.calls):  # noqa: B007
+                _apply(*call, views)
         return self.outputs(views)
 
     def outputs(self, views: Sequence[View]) -> dict[str, View]:
@@ -56,7 +58,7 @@ class Recording:
         }
 
 
-def _apply(operator: Operator, arguments: Arguments, views: list[View], within: str = "") -> Result:
+def _apply(operator: Operator, arguments: Arguments, origin: str, views: list[View]) -> Result:
     def resolved(value: Any, is_operand: bool) -> Any:
         if type(value) in (list, tuple):
             return type(value)(resolved(item, is_operand) for item in value)
@@ -67,7 +69,7 @@ def _apply(operator: Operator, arguments: Arguments, views: list[View], within: 
     given = {
         n: resolved(value, isinstance(operator.parameters[n].kind, Takes)) for n, value in arguments.items()
     }
-    result = operator.apply(given, f"{operator.name} in {within}" if within else operator.name)
+    result = operator.apply(given, origin)
     views += [result] if isinstance(result, View) else result
     return result
 
@@ -80,24 +82,74 @@ class Tracer:
     ) -> None:
         self.views, self.recording = list(inputs), Recording()
         self.saw_shapes = False  # if it did not, the recording holds for any shapes
-        self._backend, self._snapshots, self._within = backend, snapshots, within
+        self.backend, self._snapshots, self._within = backend, snapshots, within
         self._in_use: WeakSet[Traced] = WeakSet()
 
     def trace(self, function: Callable[[], Any]) -> dict[str, View]:
         """What the function returns, by name."""
+        with self._activated():
+            returned = _named(function())
+            self.recording.results = {n: self.recorded(f"the result {n!r}", v) for n, v in returned.items()}
+        return self.recording.outputs(self.views)
+
+    def trace_nested(self, function: Callable[[], Any]) -> Any:
+        """What it returns, with a view for each tensor. None stays None."""
+
+        def view_of(value: Any) -> View | None:
+            found = None if value is None else self.recorded("a result", value)
+            return (
+                self.views[found.number]
+                if isinstance(found, Earlier)
+                else None
+                if found is None
+                else View.constant(found)
+            )
+
+        with self._activated():
+            return mapped(view_of, function())
+
+    @contextmanager
+    def _activated(self) -> Iterator[None]:
         self._snapshots.begin()
         token = active.set(self)
         try:
-            returned = _named(function())
+            yield
         finally:
             active.reset(token)
-        self.recording.results = {n: self.recorded(f"the result {n!r}", v) for n, v in returned.items()}
         self._snapshots.end()
-        return self.recording.outputs(self.views)
+
+    @contextmanager
+    def inside(self, name: str) -> Iterator[None]:
+        """The calls meanwhile are made by the operator of that name."""
+        outer, self._within = self._within, self._origin(name)
+        try:
+            yield
+        finally:
+            self._within = outer
+
+    @contextmanager
+    def posing_as(self, backend: Backend) -> Iterator[None]:
+        own, self.backend = self.backend, backend
+        try:
+            yield
+        finally:
+            self.backend = own
+
+    def _origin(self, name: str) -> str:
+        return f"{name} in {self._within}" if self._within else name
+
+    def owns(self, value: Any) -> bool:
+        return isinstance(value, Tensor) and getattr(unwrap("it", value), "tracer", None) is self
+
+    def require_on(self, backend: str | None) -> None:
+        if backend not in (None, "auto") and selection.named(backend or "") is not self.backend:
+            raise InvalidArgument(
+                f"backend is {backend!r} inside a function compiled for {self.backend.name}; expected none"
+            )
 
     def tensors(self, first: int) -> tuple[Tensor, ...]:
         numbered = list(enumerate(self.views[first:], first))
-        traced = [Traced(self._backend, view, self, number) for number, view in numbered]
+        traced = [Traced(self.backend, view, self, number) for number, view in numbered]
         self._in_use.update(traced)
         return tuple(map(Tensor, traced))
 
@@ -112,11 +164,9 @@ class Tracer:
         self.recording.last_use[found.number] = len(self.recording.calls)
         return Earlier(found.number)
 
-    def call(self, operator: Operator, arguments: Arguments, backend: str | None) -> Any:
-        if backend not in (None, "auto") and selection.named(backend or "") is not self._backend:
-            raise InvalidArgument(
-                f"backend is {backend!r} inside a function compiled for {self._backend.name}; expected none"
-            )
+    def call(self, operator: Operator, arguments: Arguments, backend: str | None, name: str = "") -> Any:
+        """`name` stands for the operator's own in messages."""
+        self.require_on(backend)
         operands = [
             v if type(v) in SCALARS else self.recorded(n, v) for n, _, v in operator.operands(arguments)
         ]
@@ -126,10 +176,10 @@ class Tracer:
             if not isinstance(operator.parameters[name].kind, Takes)
         }
         arguments = operator.with_operands(arguments, operands) | statics
-        first = len(self.views)
+        first, origin = len(self.views), self._origin(name or operator.name)
         with holding(lambda: (traced.view for traced in self._in_use)):
-            result = _apply(operator, arguments, self.views, self._within)
-        self.recording.calls.append((operator, arguments))
+            result = _apply(operator, arguments, origin, self.views)
+        self.recording.calls.append((operator, arguments, origin))
         if not isinstance(result, View) and any(isinstance(value, Earlier) for value in statics.values()):
             self.saw_shapes = True  # in the number of results, as `split` gives one for each size
         return self.tensors(first)[0] if isinstance(result, View) else self.tensors(first)

@@ -256,5 +256,7 @@ def spec_of(view: View) -> Spec:
 def guessed_input(spec: Spec, stand_in: int) -> View:
     """An input that has not been seen, whose free dimensions are taken to be `stand_in`."""
     scope = current().scope
-    shape = [d if isinstance(d, int) else scope.dimension(d or object(), stand_in) for d in spec.shape]
+    shape = [
+        scope.dimension(d or object(), stand_in) if isinstance(d, str | None) else int(d) for d in spec.shape
+    ]
     return View.new(shape, spec.dtype)

@@ -56,7 +56,7 @@ class Operator:
     def __init__(self, definition: Callable[..., Result]) -> None:
         self.definition = definition
         self.name = definition.__name__.removesuffix("_")  # `slice_` and `max_` avoid hiding the builtins
-        self.signature = inspect.signature(definition)
+        self.signature = inspect.signature(definition, eval_str=True)
         self.parameters = {name: _parameter(p) for name, p in self.signature.parameters.items()}
         self.variadic = next((name for name, p in self.parameters.items() if p.is_variadic), "")
         self._positional_names = lru_cache(self._check_call)  # `inspect` is slow

@@ -103,6 +103,8 @@ TYPE = Checked(dtypes.as_dtype, "a type", "DTypeLike")
 Type: TypeAlias = Annotated[DType, TYPE]
 Layout: TypeAlias = Literal["NCHW", "NHWC"]
 
+AS_GIVEN = Checked(lambda value: value, "anything", "Any")
+
 PLAIN = {
     int: Checked(_integer, "an integer that fits int64", "int"),
     bool: Checked(_flag, "True or False", "bool"),

@@ -55,6 +55,10 @@ class Call:
             inputs = [tensors[name] if name else None for name in self.inputs]
             results = self.action(Site(self.label, inputs, {n: tensors[n] for n in self.outer}, backend))
             made = {name: view for name, view in zip(self.outputs, results, strict=False) if name and view}
+            if absent := [
+                name for name, view in zip(self.outputs, results, strict=False) if name and not view
+            ]:
+                raise InvalidArgument(f"it names the output {absent[0]!r}, which it does not give")
             if len(made) < sum(map(bool, self.outputs)) or len(results) > len(self.outputs):
                 raise InvalidArgument(f"it names {len(self.outputs)} outputs; expected {len(results)}")
         tensors.update(made)

@@ -137,8 +137,22 @@ class Custom:
                 f"{list(self.attributes)}: {error}"
             ) from None
 
-    def __call__(self, site: Site) -> Sequence[View]:
+    def __call__(self, site: Site) -> Sequence[View | None]:
         tracer = Tracer(site.backend, list(filter(None, site.inputs)), self.snapshots, site.label)
         tensors = iter(tracer.tensors(0))
         inputs = [view and next(tensors) for view in site.inputs]
-        return list(tracer.trace(lambda: self.function(*inputs, **self.attributes)).values())[: self.outputs]
+
+        def results() -> list[Any]:
+            found = self.function(*inputs, **self.attributes)
+            return list(
+                found.values()
+                if isinstance(found, Mapping)
+                else found
+                if isinstance(found, tuple | list)
+                else [found]
+            )
+
+        views = tracer.trace_nested(results)[: self.outputs]
+        if not all(isinstance(view, View | None) for view in views):
+            raise InvalidArgument("its function in custom_ops returns nested tuples; expected tensors")
+        return views  # type: ignore[no-any-return]

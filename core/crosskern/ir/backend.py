@@ -4,6 +4,7 @@ A backend's package offers `devices() -> Sequence[Backend]` under the entry poin
 best device first. It raises `BackendUnavailable`, with the cure, if there is none.
 """
 
+import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -37,6 +38,11 @@ class Backend(ABC):
     tuning: Tuning = "auto"  # tests force either kind of kernel
     wants_passes: bool = True
     dtypes: ClassVar[tuple[DType, ...]] = ALL
+
+    @property
+    def family(self) -> str:
+        """Its name without the number of its device."""
+        return re.split(r"\W", self.name)[0]
 
     def obstacle(self) -> str | None:
         """Opens the device. Returns why it cannot be used, if it cannot."""

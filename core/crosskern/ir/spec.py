@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 
 from .dtypes import DType, as_dtype
 from .errors import InvalidArgument, blamed_on
+from .sizes import Symbolic
 
 
 @dataclass(frozen=True, init=False)
@@ -31,6 +32,8 @@ class Spec:
 def _dimension(size: object) -> int | str | None:
     if size is None or isinstance(size, str):
         return size
+    if isinstance(size, Symbolic) and size >= 0:  # in a trace it stays free
+        return size  # type: ignore[return-value]
     if isinstance(size, Integral) and int(size) >= 0:
         return int(size)
     raise InvalidArgument(f"shape holds {size!r}; expected a size of 0 or more, a name or None")

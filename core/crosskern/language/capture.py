@@ -81,7 +81,7 @@ class Capture:
             live, outside = live or source.read(function), {}
             self._routines[function] = routine = replace(live, outside=outside)
             nodes = [node for statement in live.tree.body for node in ast.walk(statement)]
-            attributes = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
+            attributes = live.attributes
             for name in {node.id for node in nodes if isinstance(node, ast.Name)} - live.own_names:
                 try:
                     outside[name] = self.fixed(live.outside[name], attributes)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import ast
+import itertools
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -103,10 +104,11 @@ def _settle_barriers(code: Code) -> None:
             )
 
 
-def _scalar(number: int, dtype: DType) -> Value:
-    """From its bits."""
-    word = parameter(f"constant{number}")
-    return word.cast(BOOL) if dtype == BOOL else Value(word.expr.bits_as(dtype))
+def _scalar(words: Iterator[Value], dtype: DType) -> Value:
+    """From the next of the words, or the next two."""
+    if dtype.itemsize == 8:
+        return Value(Expr("pair", dtype, (next(words).expr, next(words).expr)))
+    return next(words).cast(BOOL) if dtype == BOOL else Value(next(words).expr.bits_as(dtype))
 
 
 class _CustomReader(Reader):
@@ -132,7 +134,8 @@ class _CustomReader(Reader):
             self._argument(n, names[n], kind) for n, kind in enumerate((*variant.inputs, *variant.outputs))
         ]
         self.outputs = arrays[len(variant.inputs) :]
-        keywords = {name: _scalar(number, dtype) for number, (name, dtype) in enumerate(variant.scalars)}
+        words = (parameter(f"constant{number}") for number in itertools.count())
+        keywords = {name: _scalar(words, dtype) for name, dtype in variant.scalars}
         keywords |= {name: with_types(value) for name, value in variant.constants}
         capture.require_known_syntax(routine)
         self.inlined(routine, arrays, keywords)

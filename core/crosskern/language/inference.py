@@ -5,6 +5,7 @@ are weak, and behave as literals do.
 """
 
 from collections.abc import Hashable, Iterator
+from types import SimpleNamespace
 from typing import Any, TypeAlias
 
 from ..ir.dtypes import BOOL, FLOAT32, INT32, DType
@@ -25,6 +26,8 @@ def call_key(routine: Routine, arguments: Any) -> Hashable:
             return value.dtype, value.ndim
         if isinstance(value, tuple):
             return tuple(map(kind, value))
+        if isinstance(value, dict | SimpleNamespace):
+            return kind(tuple(getattr(value, "__dict__", value).items()))
         return value if isinstance(value, Routine) else repr(value)
 
     return routine, *map(kind, arguments)

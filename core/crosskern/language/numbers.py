@@ -17,6 +17,7 @@ from ..ir.errors import InvalidArgument, Unsupported
 
 LITERALS = (bool, int, float)
 COMPARISONS = ("equal", "not_equal", "less", "less_equal")
+_PLAIN = {"add", "subtract", "multiply", "floor_divide", "remainder", "minimum", "maximum", *COMPARISONS}
 _BITWISE = ("bitwise_and", "bitwise_or", "bitwise_xor", "invert")
 
 
@@ -238,7 +239,12 @@ def negation(value: Any) -> Any:
 
 def operate(name: str, *operands: Any) -> Number:
     """An operator of Python's, of which at least one operand is a `Number`."""
-    first = operands[0]
+    first, last = operands[0], operands[-1]
+    if name in _PLAIN and is_typed(first) and first.dtype != BOOL:  # the usual cases, which must be quick
+        if is_typed(last) and last.dtype == first.dtype:
+            return first.apply(name, last)  # type: ignore[no-any-return]
+        if type(last) is int:
+            return first.apply(name, converted(last, first.dtype))  # type: ignore[no-any-return]
     is_shift = name.endswith("_shift")
     if is_shift and is_typed(first):
         dtype = first.dtype

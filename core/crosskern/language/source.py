@@ -17,7 +17,7 @@ from ..ir.code import Line
 from ..ir.errors import Unsupported
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Routine:
     """It pickles whole, so that it needs no file where it arrives."""
 
@@ -37,6 +37,10 @@ class Routine:
     @cached_property
     def own_names(self) -> set[str]:
         return {*self.signature.parameters, *stored(self.tree.body)}
+
+    @cached_property
+    def attributes(self) -> set[str]:
+        return {node.attr for node in ast.walk(self.tree) if isinstance(node, ast.Attribute)}
 
     @cached_property
     def counters(self) -> set[str]:

@@ -1,19 +1,39 @@
 """The `reference` backend: the graph as the definitions built it, node by node, in NumPy."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
 from ..ir.backend import Backend, HostBackend, Program
+from ..ir.code import Custom
 from ..ir.dtypes import Array
 from ..ir.graph import Graph, Node
+from ..ir.primitives import Primitive
 from ..ir.sizes import Size
 from ..ir.views import Buffer, View
 from .primitives import compute
 
 
+@dataclass(frozen=True, eq=False)
+class Probe(Primitive):
+    """Shows its operands to `see`, and gives the first. Only this backend has it."""
+
+    see: Callable[..., None]
+    is_foldable: ClassVar[bool] = False
+
+
 def compute_all(node: Node, operands: Sequence[Array], value: Callable[[Size], int]) -> Sequence[Array]:
     """Each of the node's outputs."""
+    match node.primitive:
+        case Custom():
+            from .interpreter import interpret  # few programs need it
+
+            return interpret(node, operands, value)
+        case Probe(see):
+            see(*operands)
+            return operands[:1]
     return [compute(node, operands, value)]
 
 

@@ -11,6 +11,8 @@ from .observer import Observer, Part
 
 @dataclass(eq=False)
 class Explainer(Observer):
+    shows_source: bool = field(default=False, kw_only=True)
+    _sources: dict[str, int] = field(default_factory=dict, init=False)  # with the first step that runs each
     _parts: dict[Part, str] = field(default_factory=dict, init=False)
     _steps: int = field(default=0, init=False)
 
@@ -35,6 +37,8 @@ class Explainer(Observer):
                 *(f"  reads   {shown(view)}" for view in node.operands),
                 *(f"  writes  {shown(view)}" for view in node.outputs),
             ]
+            for lowered in part.alone(node).nodes if self.shows_source else ():
+                self._sources.setdefault(self.target.backend.kernel_source(lowered, bound), self._steps)
         if graph.rounded:
             lines.append(f"float64 is rounded to float32 in: {', '.join(graph.rounded)}")
         slots = list(map(bound, graph.slot_bytes))
@@ -45,4 +49,7 @@ class Explainer(Observer):
     @property
     def text(self) -> str:
         cut = "\n\nthe plan is cut here\n\n"
-        return f"on {self.name} ({self.device})\n\n{cut.join(self._parts.values())}"
+        sources = (
+            f"\n\nthe source of step {step}:\n\n{text}" for text, step in self._sources.items() if text
+        )
+        return f"on {self.name} ({self.device})\n\n{cut.join(self._parts.values())}{''.join(sources)}"

@@ -32,7 +32,7 @@ class BackendInfo:
     reason: str | None = None
 
 
-def _names() -> list[str]:
+def families() -> list[str]:
     from importlib.metadata import entry_points  # slow to import
 
     return sorted(entry_points(group=_GROUP).names, key=lambda name: (name == "reference", name))
@@ -80,7 +80,7 @@ def named(name: str) -> Backend:
     family, colon, number = name.partition(":") if isinstance(name, str) else ("", "", "")
     devices = _devices(family)
     if not devices or (colon and not number.isdecimal()):
-        raise InvalidArgument(f"backend is {name!r}; expected one of auto, {', '.join(_names())}")
+        raise InvalidArgument(f"backend is {name!r}; expected one of auto, {', '.join(families())}")
     if isinstance(devices, str):
         raise BackendUnavailable(f"backend {name} is unavailable: {devices}")
     if int(number or 0) >= len(devices):
@@ -128,7 +128,7 @@ def use(backend: str) -> Iterator[None]:
 def backends() -> list[BackendInfo]:
     """Every backend with its device, or with the reason why it is unavailable and the cure."""
     infos = []
-    for family in _names():
+    for family in families():
         devices = _devices(family)
         if isinstance(devices, str):
             infos.append(BackendInfo(family, False, reason=devices))

@@ -203,6 +203,7 @@ def explain(
     backend: BackendNames = None,
     dim: Dims = None,
     seed: Seed = 0,
+    source: Annotated[bool, typer.Option("--source", help="Also show each GPU kernel's source.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Show the steps after fusion, with their kernels, layouts and memory."""
@@ -211,7 +212,7 @@ def explain(
         for name in _asked(backend):
             loaded = _load(model, name)
             with progress("compiling"):
-                text = loaded.explain(_feeds("explain", loaded, inputs, dim, seed))
+                text = loaded.explain(_feeds("explain", loaded, inputs, dim, seed), source=source)
             found.append({"backend": loaded.backend, "text": text})
     _print_each(found if as_json else [each["text"] for each in found])
 

@@ -127,7 +127,7 @@ class Evaluator(Writer, ABC):
                 ends.append((body, branch()))
         if not any(choice.bodies) and all(is_number(leaf) for _, end in ends for leaf in leaves(end)):
             return select(condition, ends[0][1], ends[1][1])
-        result = self.merged("chosen", ends)
+        result = self.merged("", ends)
         self.add(choice)
         return result
 

@@ -150,8 +150,8 @@ class Reader(Evaluator):
     @contextmanager
     def _pinning(self, node: ast.stmt) -> Iterator[None]:
         frame, (assigned, _) = self.frame, self.frame.routine.names_around(node)
-        outer = frame.pinned
-        frame.pinned = set(outer)
+        outer, changing = frame.pinned, self.changing
+        frame.pinned, self.changing = set(outer), set(changing)
         for name in sorted(assigned.intersection(frame.names) - outer):
             if all(map(is_number, leaves(value := frame.names[name]))):
                 frame.names[name] = self.typed(
@@ -161,12 +161,13 @@ class Reader(Evaluator):
             elif not isinstance(node, ast.If) and not isinstance(value, Unset):
                 frame.names[name] = Unset(f"is {value!r}, which cannot change in a loop; expected a new name")
         yield
-        frame.pinned = outer
+        frame.pinned, self.changing = outer, changing
 
     def _variable(self, name: str, value: Any) -> Value:
         is_weak = not self.is_builtin and getattr(value, "is_weak", True)
         dtype = type_of(value)
-        return Value(self.declared(name, dtype, cast(value, dtype) if is_weak else value).expr, is_weak)
+        self.changing.add(variable := self.declared(name, dtype, cast(value, dtype) if is_weak else value))
+        return Value(variable.expr, is_weak)
 
     def _join(self, ends: Sequence[_End], before: dict[str, Any], node: ast.stmt | None) -> bool:
         """Go on where these paths meet, if there is any. Of the names, only those read outside `node` count."""

@@ -44,7 +44,7 @@ class Routine:
 
     @cached_property
     def counters(self) -> set[str]:
-        """The names that only `for` binds, and that are read only in such loops. They need no one type."""
+        """The names that are never read, or only in the loops that alone bind them. They need no one type."""
         others: set[str] = set(self.signature.parameters)
 
         def visit(node: ast.AST, bound: set[str]) -> None:
@@ -60,7 +60,7 @@ class Routine:
                     visit(child, bound | _comprehended(node))
 
         visit(self.tree, set())
-        return self.own_names - others
+        return self.own_names - others.intersection(node.id for node in self._reads)
 
     @cached_property
     def _facts(self) -> dict[ast.AST, tuple[set[str], set[str]]]:

@@ -74,6 +74,10 @@ class Value(Number):
         return f"a run-time {self.dtype}"
 
 
+def _is_literal(expr: Expr) -> bool:
+    return expr.op == "constant" or (expr.op == "quad" and all(map(_is_literal, expr.arguments)))
+
+
 def _wrapped(number: int, dtype: DType) -> Value:
     return Value(constant(np.array(number % 2**64, np.uint64).astype(dtype).item(), dtype))
 
@@ -86,7 +90,7 @@ def select(condition: Any, a: Any, b: Any) -> Any:
         return rebuilt(a, [select(condition, *pair) for pair in zip(a, b, strict=True)])
     dtype = common_type(a, b)
     if dtype == BOOL and (a is condition or b is condition):
-        return condition | b if a is condition else condition & a
+        return condition if a is True else condition | b if a is condition else condition & a
     chosen = expressions.select(condition.expr, expr_of(a, dtype), expr_of(b, dtype))
     return Value(chosen, is_weak=not (is_typed(a) or is_typed(b) or writer().is_builtin))
 
@@ -109,6 +113,7 @@ class Writer:
     def __init__(self) -> None:
         self.body: Body = []
         self.memories: list[Memory] = []
+        self.changing: set[Variable] = set()  # those that may yet be assigned to
 
     def constant(self, value: float, dtype: DType) -> Value:
         return Value(constant(value, dtype))
@@ -144,9 +149,9 @@ class Writer:
                 if isinstance(memory := getattr(value, "memory", None), Memory):
                     memory.name = memory.name or name
                 return value
-            if value.expr.op in ("constant", "parameter"):
+            if _is_literal(value.expr) or value.expr.op == "parameter":
                 return value
-            if value.expr.op == "variable" and not (variable := value.expr.value).is_mutable:
+            if value.expr.op == "variable" and (variable := value.expr.value) not in self.changing:
                 variable.name = variable.name or name
                 return value
             self.add(Let(variable := Variable(name, value.dtype), value.expr))

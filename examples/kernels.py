@@ -64,8 +64,8 @@ def median(image: Any) -> Any:
 @ck.operator
 def histogram(x: Any, *, bins: int, low: float, high: float) -> Any:
     """Of the values from `low` to below `high`."""
-    flat = x.reshape(-1)
-    return count_in_bins(flat, out=ck.Spec((bins,), "int32"), grid=flat.shape, low=low, width=(high - low) / bins)
+    flat, width = x.reshape(-1), (high - low) / bins
+    return count_in_bins(flat, out=ck.Spec((bins,), "int32"), grid=flat.shape, low=low, width=width)
 
 
 @ck.operator

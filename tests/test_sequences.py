@@ -149,3 +149,9 @@ def test_bad_feeds_are_named():
         model([np.arange(2)], values(3))
     with pytest.raises(ck.Unsupported, match="cannot go with Dask arrays"):
         model([floats([1])], da.from_array(values(4)))
+
+
+def test_a_fed_sequence_joins_past_a_part_that_adds_nothing(backend):
+    proto = parsed("(seq(float[a, b]) s) => (float[] y) { y = ConcatFromSequence<axis=0>(s) }")
+    parts = [values(0, 5), values(2, 3), values(1, 3)]
+    assert_equal(ck.load(proto, backend=backend)(parts), np.concatenate(parts[1:]))

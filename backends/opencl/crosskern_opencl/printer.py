@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from crosskern.gpu.dispatch import Kernel
-from crosskern.gpu.printer import Compound, Prelude, Printer, enclosed, infix
+from crosskern.gpu.printer import Compound, Prelude, Printer, enclosed, infix, stem
 from crosskern.ir import code as ir
 from crosskern.ir.code import MOST_SITES, Code, For, Function, Memory, Statement
 from crosskern.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT32, DType
@@ -105,7 +105,7 @@ class OpenClC(Printer):
             [f"typedef struct {{\n{fields}}} Parameters;", *self.functions.values(), "\n".join(self.lines)]
         )
         pragma = "#pragma OPENCL FP_CONTRACT OFF\n" * self._is_exact
-        return f"// {self.fresh(kernel.name).rpartition('_')[0]}\n{pragma}{_prelude().needed_by(text)}\n\n{text}\n"
+        return f"// {stem(kernel.name)}\n{pragma}{_prelude().needed_by(text)}\n\n{text}\n"
 
     def declare(self, name: str, dtype: DType, value: str | None, is_mutable: bool) -> None:
         self.line(f"{'' if is_mutable else 'const '}{_type(dtype)} {name}{f' = {value}' if value else ''};")
@@ -226,7 +226,7 @@ class OpenClC(Printer):
             return (
                 infix(a, symbol, b) if dtype.itemsize >= 4 or dtype == BOOL else _as(own, infix(a, symbol, b))
             )
-        if symbol := {**_ARITHMETIC, "shl": "<<", "quotient": "/", "remainder": "%"}.get(op):
+        if symbol := {**_ARITHMETIC, "shl": "<<", "quotient": "/", "remainder": "%"}.get(op, ""):
             return infix(a, symbol, b) if dtype.itemsize >= 4 else _as(own, infix(_as("uint", a), symbol, b))
         match op:
             case "equal":

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from crosskern.gpu.dispatch import Kernel
-from crosskern.gpu.printer import Prelude, Printer, enclosed, infix
+from crosskern.gpu.printer import Prelude, Printer, enclosed, infix, stem
 from crosskern.ir import code as ir
 from crosskern.ir.code import MOST_SITES, Code, For, Function, Memory, Statement
 from crosskern.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT32, UINT32, DType
@@ -113,20 +113,16 @@ class Wgsl(Printer):
             f"    {name}: i32,\n" for name in (*kernel.parameters, "first_workgroup", "end_workgroup")
         )
         head = [f"struct Parameters {{\n{fields}}}", "@group(0) @binding(0) var<uniform> p: Parameters;"]
-        for number, memory in self.bindings.items():
-            mode = "read" if memory.space == "input" else "read_write"
-            head.append(
-                f"@group(0) @binding({number + 1}) var<storage, {mode}> {self.name(memory)}: {self._array(memory)};"
-            )
-        if kernel.faults:
-            head.append(
-                f"@group(0) @binding({kernel.bindings + 1}) var<storage, read_write> first_fault: atomic<u32>;"
-            )
+        storage = {n: (m.space, self.name(m), self._array(m)) for n, m in self.bindings.items()}
+        storage |= {kernel.bindings: ("output", "first_fault", "atomic<u32>")} if kernel.faults else {}
+        for number, (space, name, kind) in storage.items():
+            mode = "read" if space == "input" else "read_write"
+            head.append(f"@group(0) @binding({number + 1}) var<storage, {mode}> {name}: {kind};")
         head += [
             f"var<workgroup> {self.name(m)}: {self._array(m)};" for m in self.scratch if m.space == "shared"
         ]
         text = "\n\n".join(["\n".join(head), *self.functions.values(), "\n".join(self.lines)])
-        return f"// {self.fresh(kernel.name).rpartition('_')[0]}\n{text}\n\n{_prelude().needed_by(text)}\n"
+        return f"// {stem(kernel.name)}\n{text}\n\n{_prelude().needed_by(text)}\n"
 
     def _hoist_parameters(self) -> None:
         """FXC takes a uniform that is read again in a thread's own loop to differ between threads."""
@@ -231,19 +227,19 @@ class Wgsl(Printer):
             self.line(f"atomicAnd(&{word}, ~({256**dtype.itemsize - 1}u << ({shift})));")
             self.line(f"atomicOr(&{word}, {self._encoded(value, dtype)} << ({shift}));")
         elif memory in self._atomic:
-            self.line(
-                f"atomicStore(&{self.name(memory)}[{at}], {f'bitcast<u32>({value})' if dtype == FLOAT32 else value});"
-            )
+            bits = f"bitcast<u32>({value})" if dtype == FLOAT32 else value
+            self.line(f"atomicStore(&{self.name(memory)}[{at}], {bits});")
         else:
             self.line(f"{self.name(memory)}[{at}] = {value};")
 
     def _encoded(self, value: str, dtype: DType) -> str:
         if dtype == FLOAT16:
             return self._halves(value, "0.0f")
-        return f"extractBits({f'u32({value})' if dtype.kind != 'i' else f'bitcast<u32>(i32({value}))'}, 0u, {8 * dtype.itemsize}u)"
+        bits = f"bitcast<u32>(i32({value}))" if dtype.kind == "i" else f"u32({value})"
+        return f"extractBits({bits}, 0u, {8 * dtype.itemsize}u)"
 
     def _halves(self, low: str, high: str) -> str:
-        """Only for stores: a compiler drops a pack2x16float that is unpacked again, and the rounding with it."""
+        """Only for stores: compilers drop a pack2x16float that is unpacked again, and its rounding."""
         return f"pack2x16float(vec2({low}, {high}))" if self._packs_exactly else f"to_halves({low}, {high})"
 
     def peek(self, memory: Memory, at: str) -> str:
@@ -293,7 +289,8 @@ class Wgsl(Printer):
             case "lane":
                 return _lane(enclosed(a), dtype.base, expr.value)
             case "quotient" | "remainder":
-                return f"i32(u32({a}) {'/' if op == 'quotient' else '%'} {b + 'u' if b.isdigit() else f'u32({b})'})"
+                divisor = f"{b}u" if b.isdigit() else f"u32({b})"
+                return f"i32(u32({a}) {'/' if op == 'quotient' else '%'} {divisor})"
             case "muladd" if dtype.shape and dtype.base == FLOAT32:
                 return self.call("fma", arguments)
             case "muladd":

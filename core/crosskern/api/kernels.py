@@ -56,7 +56,7 @@ class Kernel:
                 parameter.kind == parameter.KEYWORD_ONLY and parameter.name in _RESERVED
             ):
                 raise InvalidArgument(
-                    f"{self.__name__} takes {parameter}; expected named keywords other than {', '.join(_RESERVED)}"
+                    f"{self.__name__} takes {parameter}; expected named keywords, and none of {_RESERVED}"
                 )
             if parameter.kind != parameter.KEYWORD_ONLY and _is_const(parameter.annotation):
                 raise InvalidArgument(f"{parameter.name} is a positional Const; expected it after a `*`")
@@ -195,7 +195,7 @@ def _scalar(name: str, value: Any) -> tuple[DType, list[Size]]:
         dtype = BOOL if isinstance(value, bool) else FLOAT32 if isinstance(value, float) else INT32
     else:
         raise InvalidArgument(
-            f"{name} is {value!r}; expected a number. Pass an array as an input, and annotate others lang.Const"
+            f"{name} is {value!r}; expected a number, an array as an input, or a parameter of lang.Const"
         )
     try:
         with np.errstate(over="raise", under="ignore"):
@@ -260,7 +260,7 @@ _LAUNCH, _LAUNCH_ALONE = Operator(_launched), Operator(_launched_alone)
 
 
 def _run(launch: _Launch, inputs: Sequence[Any], backend: str | None) -> tuple[Any, ...]:
-    """Each word of the scalars is the free size of an empty array, so that one plan serves all their values."""
+    """Each word of the scalars is the free size of an empty array, so one plan serves all their values."""
     target, values = eager_operands(
         {f"input {number}": value for number, value in enumerate(inputs)}, backend
     )

@@ -44,7 +44,7 @@ _ROUTINES = ("pow", "mod", "exact_div")  # operations that take many instruction
 
 
 class Place(NamedTuple):
-    """Of a strip. Its lanes from `live` on are out of range: they load as the last one, and are not stored."""
+    """Of a strip. Lanes from `live` on are out of range: they load as the last one, and are not stored."""
 
     at: tuple[Int, ...]
     live: Int
@@ -302,9 +302,8 @@ class Fused:
     def of_strips(self, operands: Any, *totals: Strip, count: Int = None) -> Strip:
         lanes = self.views[-1].lanes
         if not (self.is_compact and self.is_long and lanes > 1):
-            return writer().named(
-                self.name, [self.of_lane(lane, operands, *totals, count=count) for lane in range(lanes)]
-            )  # type: ignore[no-any-return]
+            values = [self.of_lane(lane, operands, *totals, count=count) for lane in range(lanes)]
+            return list(writer().named(self.name, values))
         results, lane = Scratch(False, lanes, self.dtype), Variable("lane", INT32)
         loop = For(lane, expr_of(0), expr_of(lanes), expr_of(1), unrolled=True, is_long=True)
         with writer().into(loop.body):

@@ -1,4 +1,4 @@
-"""Prints a kernel's IR in a language like C. A backend's printer adds its syntax and its compilers' quirks."""
+"""Prints a kernel's IR in a language like C. Each backend adds its syntax and its compilers' quirks."""
 
 import re
 from abc import ABC, abstractmethod
@@ -41,11 +41,15 @@ def infix(a: str, symbol: str, b: str) -> Compound:
     return text
 
 
+def stem(name: str) -> str:
+    return "_".join(re.findall(r"[a-z][a-z0-9]*", name.lower()))[:40].rstrip("_") or "value"
+
+
 class Prelude:
     """A language's own functions, of which a kernel gets those that it uses."""
 
     def __init__(self, text: str, definition: str) -> None:
-        """Each match of `definition` starts a line, and captures a name. Comments go with what follows them."""
+        """Each match of `definition` starts a line, and captures a name. A comment goes with what follows."""
         parts = re.split(rf"(?m)^((?://.*\n)*{definition})", text)
         self._texts = {
             name: (head + rest).strip()
@@ -123,9 +127,8 @@ class Printer(ABC):
 
     def fresh(self, wish: str) -> str:
         """Lower case and a number at the end: no keyword, built-in or macro of any language is like that."""
-        stem = "_".join(re.findall(r"[a-z][a-z0-9]*", wish.lower()))[:40] or "value"
-        self._counts[stem] += 1
-        return f"{stem}_{self._counts[stem]}"
+        self._counts[name := stem(wish)] += 1
+        return f"{name}_{self._counts[name]}"
 
     def line(self, text: str) -> None:
         self.lines.append("    " * self._depth + text)
@@ -207,7 +210,7 @@ class Printer(ABC):
         for statement in body:
             match statement:
                 case ir.Let(variable, value):
-                    self.define(variable, value and self.text(value))
+                    self.define(variable, self.text(value) if value else None)
                 case ir.Assign(variable, value):
                     self.line(f"{self.name(variable)} = {self.text(value)};")
                 case If(condition, then, otherwise):

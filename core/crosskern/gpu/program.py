@@ -34,7 +34,7 @@ class GpuStep(NamedTuple):
 
     @property
     def bounds_word(self) -> int:
-        return self.words.start + len(self.kernels[0].parameters)
+        return int(self.words.start) + len(self.kernels[0].parameters)
 
 
 @dataclass(frozen=True, eq=False)

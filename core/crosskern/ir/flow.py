@@ -14,7 +14,9 @@ from .code import (
     Let,
     Load,
     Loop,
+    Memory,
     Statement,
+    Store,
     Variable,
     variables_in,
     walk,
@@ -66,6 +68,17 @@ class Influence:
     def reaches(self, statement: Statement) -> bool:
         """Whether any of its own expressions depends on them."""
         return not self.variables.isdisjoint(variables_in(statement))
+
+
+def depends_on_order(body: Body) -> set[Memory]:
+    """The memory whose contents follow from an atomic's old value, and so from the order of the threads."""
+    found: set[Memory] = set()
+    while True:
+        reach = influence(body, (), lambda source: isinstance(source, Atomic) or source.memory in found)
+        writes = (statement for statement in walk(body) if isinstance(statement, Store | Atomic))
+        if not (more := {s.memory for s in writes if reach.reaches(s) or s in reach.controlled} - found):
+            return found
+        found |= more
 
 
 def influence(

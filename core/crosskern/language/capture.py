@@ -28,9 +28,9 @@ _SYNTAX = (
 )  # fmt: skip
 _WORDS = {
     "ListComp": "a comprehension", "SetComp": "a comprehension", "DictComp": "a comprehension",
-    "GeneratorExp": "a generator", "List": "a list", "Dict": "a dict", "Set": "a set", "JoinedStr": "an f-string",
+    "GeneratorExp": "a generator", "List": "a list", "Dict": "a dict", "Set": "a set",
     "FunctionDef": "a nested `def`", "ClassDef": "`class`", "NamedExpr": "`:=`", "ImportFrom": "`import`",
-    "Delete": "`del`", "YieldFrom": "`yield`",
+    "Delete": "`del`", "YieldFrom": "`yield`", "JoinedStr": "an f-string",
 }  # fmt: skip
 
 
@@ -78,7 +78,7 @@ class Capture:
     def routine(self, function: FunctionType, live: Routine | None = None) -> Routine:
         """`live` is the function as it was read earlier."""
         if function not in self._routines:
-            live, outside = live or source.read(function), {}
+            live, outside = live or source.read(function), dict[str, Any]()
             self._routines[function] = routine = replace(live, outside=outside)
             nodes = [node for statement in live.tree.body for node in ast.walk(statement)]
             attributes = live.attributes

@@ -99,8 +99,9 @@ def _settle_barriers(code: Code) -> None:
         barrier.orders_outputs = orders_outputs
         if barrier in varying.controlled:
             raise Unsupported(
-                "some threads of a workgroup may miss a barrier; the conditions around it, and any return before "
-                f"it, may depend only on constants, scalars, shapes and group_index(), in {barrier.line}"
+                "some threads of a workgroup may miss a barrier; the conditions around it, and any return "
+                "before it, may depend only on constants, scalars, shapes and group_index(), "
+                f"in {barrier.line}"
             )
 
 

@@ -7,6 +7,7 @@ import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from ..ir.code import Body, If, Line
@@ -17,9 +18,9 @@ from .writer import Value, Writer, select
 
 OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv,
-    ast.FloorDiv: operator.floordiv, ast.Mod: operator.mod, ast.Pow: operator.pow, ast.MatMult: operator.matmul,
+    ast.FloorDiv: operator.floordiv, ast.Mod: operator.mod, ast.Pow: operator.pow,
     ast.BitAnd: operator.and_, ast.BitOr: operator.or_, ast.BitXor: operator.xor,
-    ast.LShift: operator.lshift, ast.RShift: operator.rshift,
+    ast.LShift: operator.lshift, ast.RShift: operator.rshift, ast.MatMult: operator.matmul,
     ast.USub: operator.neg, ast.UAdd: operator.pos, ast.Invert: operator.invert,
     ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.Lt: operator.lt, ast.LtE: operator.le,
     ast.Gt: operator.gt, ast.GtE: operator.ge, ast.Is: operator.is_, ast.IsNot: operator.is_not,
@@ -91,9 +92,7 @@ class Evaluator(Writer, ABC):
     def test(self, node: ast.expr) -> Any:
         """Its truth, for which the operands of `and` and `or` need no common type."""
         if isinstance(node, ast.BoolOp):
-            return self._connected(
-                isinstance(node.op, ast.And), [lambda n=n: self.test(n) for n in node.values]
-            )  # type: ignore[misc]
+            return self._connected(isinstance(node.op, ast.And), [partial(self.test, n) for n in node.values])
         return truth(self.value(node))
 
     def merged(self, name: str, ends: Sequence[tuple[Body, Any]]) -> Any:
@@ -191,7 +190,7 @@ class Evaluator(Writer, ABC):
         return self.applied(node, node.op, self.value(node.operand))
 
     def _BoolOp(self, node: ast.BoolOp) -> Any:
-        operands = [lambda operand=operand: self.value(operand) for operand in node.values]
+        operands = [partial(self.value, operand) for operand in node.values]
         return self.typed(position(node), self._connected(isinstance(node.op, ast.And), operands))
 
     def _Compare(self, node: ast.Compare) -> Any:
@@ -201,7 +200,7 @@ class Evaluator(Writer, ABC):
             sides.append(self.value(right))
             return self.applied(node, op, *sides[-2:])
 
-        links = [lambda pair=pair: compared(*pair) for pair in zip(node.ops, node.comparators, strict=True)]
+        links = [partial(compared, *pair) for pair in zip(node.ops, node.comparators, strict=True)]
         return self.typed(position(node), self._connected(True, links)) if links[1:] else links[0]()
 
     def _IfExp(self, node: ast.IfExp) -> Any:
@@ -210,7 +209,7 @@ class Evaluator(Writer, ABC):
 
     def _Call(self, node: ast.Call) -> Any:
         function, arguments = self.value(node.func), self._items(node.args)
-        keywords = {}
+        keywords: dict[str, Any] = {}
         for keyword in node.keywords:
             keywords |= {keyword.arg: self.value(keyword.value)} if keyword.arg else self.value(keyword.value)
         self.frame.line = node.lineno

@@ -1,7 +1,7 @@
 """Finds the one type of each of a user's variables, by reading the kernel until nothing new turns up.
 
-A variable that starts as a literal takes the type that is later assigned to it. Until that is known its values
-are weak, and behave as literals do.
+A variable that starts as a literal takes the type that is later assigned to it. Until that is known its
+values are weak, and behave as literals do.
 """
 
 from collections.abc import Hashable, Iterator
@@ -90,7 +90,8 @@ class Inference:
             return converted(value, known)
         else:
             raise InvalidArgument(
-                f"{name} is {known} and gets {dtype}, but a variable has one type; expected a cast, or a new name"
+                f"{name} is {known} and gets {dtype}, but a variable has one type; "
+                "expected a cast, or a new name"
             )
         return value
 

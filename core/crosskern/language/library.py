@@ -1,7 +1,7 @@
 """What Python's own functions mean in a kernel, for the compiler and the interpreter alike."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial, reduce
@@ -18,8 +18,8 @@ _UFUNCS = {
     "acosh": "arccosh", "atanh": "arctanh", "fabs": "absolute", "pow": "power",
     **{name: name for name in (
         "sqrt", "cbrt", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sin", "cos", "tan", "sinh",
-        "cosh", "tanh", "erf", "erfc", "floor", "ceil", "trunc", "fmod", "copysign", "hypot", "isnan", "isinf",
-        "isfinite",
+        "cosh", "tanh", "erf", "erfc", "floor", "ceil", "trunc", "fmod", "copysign", "hypot", "isnan",
+        "isinf", "isfinite",
     )},
 }  # fmt: skip
 _OF_TWO = ("atan2", "pow", "fmod", "copysign", "hypot")
@@ -107,4 +107,4 @@ MEANINGS: dict[Any, Callable[..., Any]] = {
 
 
 def meaning(function: Any) -> Callable[..., Any] | None:
-    return MEANINGS.get(function) if type(function).__hash__ else None
+    return MEANINGS.get(function) if isinstance(function, Hashable) else None

@@ -87,7 +87,7 @@ class Number(ABC):
     __rshift__, __rrshift__ = _operators("right_shift")
     __lt__, __gt__ = _operators("less")
     __le__, __ge__ = _operators("less_equal")
-    __eq__, __ne__ = _operator("equal"), _operator("not_equal")  # type: ignore[assignment]
+    __eq__, __ne__ = _operator("equal"), _operator("not_equal")
 
     def __neg__(self) -> Number:
         return operate("negative", self)
@@ -183,7 +183,7 @@ def widened(dtype: DType) -> DType:
 
 
 def common_type(*values: Any) -> DType:
-    typed = {value.dtype for value in values if is_typed(value)} - {BOOL}
+    typed: set[DType] = {value.dtype for value in values if is_typed(value)} - {BOOL}
     every = set(map(type_of, values))
     if quads := [dtype for dtype in typed if dtype.shape]:
         return quads[0]

@@ -143,7 +143,8 @@ def _function(name: str, *dtypes: DType) -> Function:
 
 def _with_literal(name: str, a: Expr, b: Expr) -> Expr | None:
     """A cheaper way, for some values of `b`."""
-    number, bits = b.value.item(), 8 * a.dtype.itemsize
+    number: int = b.value.item()
+    bits = 8 * a.dtype.itemsize
     if name == "power" and number == 2:
         return operation("multiply", a, a)
     if a.dtype.kind == "f":

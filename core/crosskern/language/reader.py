@@ -11,6 +11,7 @@ import inspect
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 from ..ir.code import Body, Break, For, If, Loop, Variable
@@ -154,9 +155,7 @@ class Reader(Evaluator):
         frame.pinned, self.changing = set(outer), set(changing)
         for name in sorted(assigned.intersection(frame.names) - outer):
             if all(map(is_number, leaves(value := frame.names[name]))):
-                frame.names[name] = self.typed(
-                    name, mapped(lambda v, name=name: self._variable(name, v), value)
-                )  # type: ignore[misc]
+                frame.names[name] = self.typed(name, mapped(partial(self._variable, name), value))
                 frame.pinned.add(name)
             elif not isinstance(node, ast.If) and not isinstance(value, Unset):
                 frame.names[name] = Unset(f"is {value!r}, which cannot change in a loop; expected a new name")
@@ -170,7 +169,7 @@ class Reader(Evaluator):
         return Value(variable.expr, is_weak)
 
     def _join(self, ends: Sequence[_End], before: dict[str, Any], node: ast.stmt | None) -> bool:
-        """Go on where these paths meet, if there is any. Of the names, only those read outside `node` count."""
+        """Go on where these paths meet, if there is any. Only the names read outside `node` count."""
         frame = self.frame
         frame.names = dict(before)
         changed = {n for end in ends for n, value in end.names.items() if before.get(n, UNSET) is not value}

@@ -120,7 +120,7 @@ def _definitions(text: str) -> dict[tuple[int, str], list[ast.FunctionDef | ast.
     found: dict[tuple[int, str], list[ast.FunctionDef | ast.Lambda]] = {}
     for node in ast.walk(ast.parse(text)):
         if isinstance(node, ast.FunctionDef):
-            found[min(part.lineno for part in (node, *node.decorator_list)), node.name] = [node]
+            found[min([node.lineno, *(part.lineno for part in node.decorator_list)]), node.name] = [node]
         elif isinstance(node, ast.Lambda):
             found.setdefault((node.lineno, "<lambda>"), []).append(node)
     return found
@@ -142,7 +142,7 @@ def read(function: FunctionType) -> Routine:
     declared = inspect.signature(function, follow_wrapped=False).parameters.values()
     signature = inspect.Signature([parameter.replace(annotation=parameter.empty) for parameter in declared])
     numbered = dict(enumerate(lines[tree.lineno - 1 : tree.end_lineno], tree.lineno))
-    outside = ChainMap(_Closure(function), function.__globals__, vars(builtins))  # type: ignore[arg-type]
+    outside = ChainMap(_Closure(function), function.__globals__, vars(builtins))
     return Routine(code.co_filename, tree, numbered, signature, outside)
 
 

@@ -28,7 +28,7 @@ class Value(Number):
     __slots__ = ("dtype", "expr", "is_weak")
 
     def __init__(self, expr: Expr, is_weak: bool = False) -> None:
-        self.expr, self.dtype, self.is_weak = expr, working(expr.dtype), is_weak  # type: ignore[misc]
+        self.expr, self.dtype, self.is_weak = expr, working(expr.dtype), is_weak
 
     @property
     def literal(self) -> Any:

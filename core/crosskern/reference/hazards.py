@@ -41,7 +41,8 @@ class Hazards:
                 is_ordered = other.group == access.group and other.phase < access.phase
                 if other.thread != access.thread and not is_ordered and not self.race:
                     self.race = (
-                        f"a data race on {name}{list(index)}: thread {access.thread} {kind} it in {access.line}, "
+                        f"a data race on {name}{list(index)}: "
+                        f"thread {access.thread} {kind} it in {access.line}, "
                         f"and thread {other.thread} {other_kind} it in {other.line}"
                     )
         first, latest = self._seen.get((array, index, kind), (access, access))

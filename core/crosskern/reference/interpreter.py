@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import sys
 import traceback
-from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from types import CodeType, FrameType, SimpleNamespace
@@ -36,7 +36,8 @@ def interpret(
     node: Node, operands: Sequence[Array], value: Callable[[Size], int], hazards: Hazards | None = None
 ) -> list[Array]:
     """The node's outputs."""
-    assert isinstance(custom := node.primitive, Custom)
+    custom = node.primitive
+    assert isinstance(custom, Custom)
     outputs = [np.zeros(tuple(map(value, view.shape)), view.dtype) for view in node.outputs]
     machine = _Machine(custom.python, hazards)
     token = numbers.running.set(machine)
@@ -203,10 +204,10 @@ def _line(frames: Iterable[tuple[FrameType, int]]) -> Line:
     return line
 
 
-def _items(iterable: Any) -> Iterator[Any]:
+def _items(iterable: Any) -> Iterable[Any]:
     if not isinstance(iterable, range | Span):
-        return iter(iterable)
-    start, stop, step = int(iterable.start), int(iterable.stop), int(iterable.step)  # type: ignore[call-overload]
+        return tuple(iterable)
+    start, stop, step = (int(getattr(iterable, part)) for part in ("start", "stop", "step"))
     kind = iterable.stop.dtype.type if isinstance(iterable, Span) else np.int32
     return (Scalar(kind(item)) for item in (range(start, stop, step) if step else ()))
 

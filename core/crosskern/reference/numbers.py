@@ -28,7 +28,7 @@ class Scalar(Number):
     __slots__ = ("dtype", "value")
 
     def __init__(self, value: Any) -> None:
-        self.value, self.dtype = value, value.dtype  # type: ignore[misc]
+        self.value, self.dtype = value, value.dtype
 
     def apply(self, name: str, *others: Any) -> Scalar:
         if name in _OPERATORS:

@@ -21,7 +21,7 @@ from ..ir.sizes import Size, Symbolic, key
 from ..ir.views import Buffer, View
 from .loops import Looper
 from .stages import Dimensions, Opaque, Progress, Segment, Stage, draw_entropy, read_back, words_of
-from .subplans import Joiner, Nest, Subplan
+from .subplans import Joiner, Nest, Subplan, adding_something
 from .support import Target
 from .values import Value
 
@@ -229,7 +229,7 @@ class Segmenter:
 
     def joined(self, sequence: View, axis: int, new_axis: bool) -> View:
         def guess(items: Array) -> Guess:
-            shape: list[int | None] = list(items[0].shape)
+            shape: list[int | None] = list(adding_something(list(items), axis, new_axis)[0].shape)
             place = axis % (len(shape) + new_axis)
             return [*shape[:place], None, *shape[place + (not new_axis) :]]
 

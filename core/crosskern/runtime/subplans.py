@@ -84,6 +84,16 @@ def _as_rows(values: Sequence[Value]) -> list[Dimensions]:
     return [("rows", str(number)) for number in range(len(values))]
 
 
+def adding_something(parts: Sequence[Value], axis: int, new_axis: bool) -> Sequence[Value]:
+    """As in ONNX Runtime, a part that is empty along the axis may have any other sizes."""
+    kept = [
+        part
+        for part in parts
+        if new_axis or not (-len(part.shape) <= axis < len(part.shape)) or part.shape[axis]
+    ]
+    return kept or parts[:1]
+
+
 class Joiner:
     """Joins any number of tensors of any shapes with one plan, a few at a time."""
 
@@ -91,6 +101,7 @@ class Joiner:
         self._executor = nest(lambda parts: {"": concat(*parts, axis=1)}, _as_rows)
 
     def __call__(self, parts: Sequence[Value], axis: int, new_axis: bool) -> Value:
+        parts = adding_something(parts, axis, new_axis)
         first, dtype = parts[0].shape, parts[0].dtype
         axis = axis_of(axis, len(first) + new_axis)
         outer, inner = first[:axis], first[axis + (not new_axis) :]

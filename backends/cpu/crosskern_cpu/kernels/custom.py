@@ -172,8 +172,9 @@ _DECLARING = (ir.Let, ir.Load, ir.Atomic)
 def _split(body: Body) -> list[Body | Statement]:
     """Into stretches that each strip runs by itself, and the statements between them."""
     parts: list[Body | Statement] = []
-    for is_joint, run in itertools.groupby(body, lambda s: synchronises(s) or breaks_out(s)):
-        parts += run if is_joint else [list(run)]
+    for is_joint, group in itertools.groupby(body, lambda s: synchronises(s) or breaks_out(s)):
+        run = list(group)
+        parts += run if is_joint else [run]
     return parts
 
 

@@ -1,7 +1,7 @@
 """A user's statements, for a strip of threads at once.
 
-A value that is the same in all lanes is a scalar. Where lanes part ways, each way runs under a mask. Code runs
-only while some lane is active, so a scalar's load or check needs no mask.
+A value that is the same in all lanes is a scalar. Where lanes part ways, each way runs under a mask. Code
+runs only while some lane is active, so a scalar's load or check needs no mask.
 """
 
 from collections.abc import Callable, Collection, Iterator

@@ -24,7 +24,7 @@ class Scratch:
     """For one call of the kernel, which runs some tasks on one core.
 
     An atomic instruction takes some twenty cycles, and more where cores contend. So a small output that only
-    gets atomics of one kind, none of which asks for the old value, is tallied in a copy and merged at the end.
+    gets atomics of one kind, whose old values go unused, is tallied in a copy and merged at the end.
     """
 
     def __init__(self, frame: Frame, kernel: ir.Code, lanes: int, strips: int) -> None:
@@ -45,7 +45,7 @@ class Scratch:
             self._starts[memory] = view.pointer
             folds = {s.fold if isinstance(s, ir.Atomic) and not s.variable else None for s in uses[memory]}
             if len(folds) == 1 and (fold := folds.pop()):
-                self._start_tally(memory, fold, math.prod(view.shape, start=self._code.constant(1)))  # type: ignore[arg-type,type-var]
+                self._start_tally(memory, fold, math.prod(view.shape, start=self._code.constant(1)))  # type: ignore[call-overload]
 
     def room(self, dtype: DType, count: int) -> Pointer:
         """Asked for before the tasks start."""

@@ -1,4 +1,4 @@
-"""Matmul and Conv. In a convolution a row of the left operand is an output pixel, and a column a tap's channel."""
+"""Matmul and Conv. In a Conv the left operand has a row for each pixel, and a column for a tap's channel."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -100,7 +100,7 @@ def tiled_product(
     depth: Int,
     **geometry: Any,
 ) -> None:
-    """Each step brings `tile.depth` columns of the left operand, and as many rows of the right, into shared memory.
+    """Each step brings `tile.depth` columns of the left operand and rows of the right into shared memory.
 
     A thread multiplies its share of those into registers, while its loads for the next step are under way.
     """

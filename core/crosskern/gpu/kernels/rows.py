@@ -82,7 +82,7 @@ def reduce(
 
 
 def _pooled(kind: str, total: Strip, team: int, member: Int, apart: int) -> Strip:
-    """Every member gets the team's total. Two rounds at most, since a barrier costs more than a few additions."""
+    """Every member gets the total. In two rounds at most, as a barrier costs more than a few additions."""
     shares = shared((len(total), THREADS), total[0].dtype)
     for count, gap in (min(team, _FAN), 1), (team // _FAN, _FAN):
         if count > 1:
@@ -137,7 +137,7 @@ def merge(
     wanted: Int,
     count: Int,
 ) -> None:
-    """A thread takes one element of a sorted run, and counts those of the neighbouring runs that precede it."""
+    """A thread takes one element of a sorted run, and counts those before it in the neighbouring runs."""
     *row, slot = unravel(thread_number(), (*out.shape[:-1], length))
     rank = slot % width
     if thread_number() >= count or rank >= wanted:

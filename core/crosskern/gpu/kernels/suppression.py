@@ -56,7 +56,7 @@ def choose(
     start: Int,
     stop: Int,
 ) -> None:
-    """A workgroup takes a row. It keeps the first candidate that waits, drops those that clash, and repeats."""
+    """A workgroup takes a row. It keeps the first waiting candidate, drops those that clash, and repeats."""
     row = unravel(workgroup(), out.shape[:-1])
     marks, limit, threshold = out[*row], limits[*row, 0], thresholds[*row, 0]
     earlier_picks, first_waiting, next_pick = shared(1, INT32), shared(1, INT32), shared(1, INT32)

@@ -65,7 +65,8 @@ def window(
         place.at[axis] * slide.stride - slide.before for axis, slide in zip(sliding, slides, strict=True)
     ]
     nothing: Strip = [neutral(kind, x.dtype)] * out.lanes
-    total, earlier_runs, in_run, counted, winner = nothing, nothing, 0, 0, -1
+    total, earlier_runs = nothing, nothing
+    in_run, counted, winner = 0, np.int32(0), -1
     outer_taps = [slide.taps for slide in slides[:-1]]
     for line in range(math.prod(outer_taps)):
         outer = unravel(line, outer_taps)
@@ -128,12 +129,12 @@ def unrolled_window(
         place.at[axis] * slide.stride - slide.before for axis, slide in zip(sliding, slides, strict=True)
     ]
     x = x.shifted(x.distance(_spread(corner, sliding, place.at)))
-    # A maximum that keeps NaN is dear. A loose one and a sum of magnitudes, which is NaN if any is, cost less.
+    # A maximum that keeps NaN costs more than a loose one and a sum of magnitudes, which is NaN if any is.
     watches = kind == "max" and x.dtype.kind == "f"
 
     def combined(a: Strip | None, b: Strip) -> Strip:
         if a is None or not watches:
-            return b if a is None else fold(kind, a, b)  # type: ignore[no-any-return]
+            return b if a is None else fold(kind, a, b)
         return [loose_max(a[k], b[k]) if k < lanes else abs(a[k]) + abs(b[k]) for k in range(2 * lanes)]
 
     columns = tuple(itertools.product(*[range(size) for size in taps[1:]]))

@@ -9,15 +9,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ...api.model import Model, compile
+from ...api.model import Model
+from ...api.operators import Audit
 from ...ir.backend import Backend
 from ...ir.dtypes import Array
 from ...ir.errors import InvalidArgument, Unsupported, blamed_on
 from ...runtime import selection
 from ...runtime.values import Value
+from ..subjects import backend_names, model_on
 from ..terminal import progress
 from .comparison import compare_roughly
 from .inspector import CannotGoOn, Inspector
+from .kernels import first_departure
 from .report import Findings, Report
 
 
@@ -27,17 +30,17 @@ def check(
     *,
     backends: Sequence[str] | None = None,
 ) -> Report:
-    """Compare a model, or a function of `crosskern.ops`, on each backend with `reference`, step by step.
+    """Compare a model, an operator or a function on each backend with `reference`, step by step.
 
     `inputs` are by name, or a list in order. By default it checks every backend that can run it.
     The report has `ok` and `json()`, and prints as a table.
     """
-    if not callable(model):
-        raise InvalidArgument(
-            f"check: model is a {type(model).__name__}; expected what `load` returns, or a function"
-        )
-    model = model if isinstance(model, Model) else compile(model, backend="reference")
     with blamed_on("check"):
+        if not callable(model):
+            raise InvalidArgument(
+                f"model is a {type(model).__name__}; expected what `load` returns, or a function"
+            )
+        model = model if isinstance(model, Model) else model_on("reference", model, inputs)
         chosen = _chosen(backends)
         if isinstance(inputs, list | tuple):
             if len(inputs) != len(model.inputs):
@@ -61,10 +64,7 @@ def check(
 
 
 def _chosen(names: Sequence[str] | None) -> list[Backend]:
-    if names is None:
-        names = [info.name for info in selection.backends() if info.available and info.name != "reference"]
-    names = [names] if isinstance(names, str) else names
-    if not isinstance(names, Sequence) or not names or "reference" in names:
+    if not (names := backend_names(names)) or "reference" in names:
         raise InvalidArgument(f"backends is {names!r}; expected some names, other than 'reference'")
     return [selection.candidates(name)[0] for name in names]
 
@@ -83,7 +83,13 @@ def _examine(model: Model, values: Sequence[Value], backend: Backend, expected: 
 
     with progress(f"checking {backend.name}", "steps") as on_step:
         inspector = model._observer(Inspector, backend, findings=findings, on_step=on_step)
-        if (stepwise := run(inspector)) and (outputs := run(backend)):
+        with Audit(compares=False).activated() as audit:
+            stepwise = run(inspector)
+        if stepwise and audit.is_needed:
+            with Audit(compares=True).activated() as audit:
+                run(selection.named("reference"))
+            findings.implementation = first_departure(audit)
+        if stepwise and (outputs := run(backend)):
             findings.outputs = {name: compare_roughly(outputs[name], expected[name]) for name in expected}
             findings.are_finite = all(np.isfinite(output).all() for output in outputs.values())
             apart = (compare_roughly(outputs[name], stepwise[name]) for name in expected)

@@ -6,10 +6,11 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ...ir.graph import Graph, Node, joined_origins
-from ...ir.primitives import Scatter
+from ...ir.code import Custom
+from ...ir.graph import Graph, joined_origins, writers
 from ...ir.sizes import Bound
 from ...ir.views import View
+from ...passes.copies import starting_fills
 from ...reference.backend import Memory
 from ...reference.primitives import compute
 from .comparison import Comparison, compare, compare_roughly, rough_tolerance
@@ -44,7 +45,8 @@ def _gap(graph: Graph, before: Graph, bound: Bound) -> StepResult | None:
     for node in graph.nodes:
         if gap := next(unwritten(node.operands), None):
             return gap
-        is_written.write(node.output, np.array(True))
+        for view in node.outputs:
+            is_written.write(view, np.array(True))
     return next(unwritten(graph.outputs), None)
 
 
@@ -59,14 +61,19 @@ def first_change(history: History, memory: Memory, bound: Bound) -> tuple[str, S
 
 def _changes(before: Graph, after: Graph, memory: Memory, bound: Bound) -> Iterator[StepResult]:
     """Compares each buffer that a pass writes in a new way, and each output that it takes from elsewhere."""
-    old_nodes, old_buffers = set(before.nodes), {node.output.buffer for node in before.nodes}
-    added = {node.output.buffer for node in after.nodes} - old_buffers
+    old_nodes, old_buffers = set(before.nodes), set(writers(before.nodes))
+    added = set(writers(after.nodes)) - old_buffers
+    filled = {fill.output.buffer for node in after.nodes for fill in starting_fills(node)}
     for buffer in added:
         memory.flat.pop(buffer, None)
     for node in after.nodes:
         if node.output.buffer in added:
             memory.run(node)
-        elif node not in old_nodes and not _prepares_scatter(node, after):
+        elif (
+            node not in old_nodes
+            and not isinstance(node.primitive, Custom)
+            and node.output.buffer not in filled
+        ):
             operands, old = [memory.read(view) for view in node.operands], memory.read(node.output)
             if old.size:
                 new = compute(node, operands, bound)
@@ -77,14 +84,7 @@ def _changes(before: Graph, after: Graph, memory: Memory, bound: Bound) -> Itera
             yield _step(was, before, compare_roughly(memory.read(now), memory.read(was)))
 
 
-def _prepares_scatter(node: Node, graph: Graph) -> bool:
-    return not node.operands and any(
-        isinstance(other.primitive, Scatter) and other.output.buffer is node.output.buffer
-        for other in graph.nodes
-    )
-
-
 def _step(view: View, graph: Graph, comparison: Comparison) -> StepResult:
     """In the name of the nodes that write the view."""
-    origins = joined_origins(node for node in graph.nodes if node.output.buffer is view.buffer)
+    origins = joined_origins(writers(graph.nodes)[view.buffer])
     return StepResult(origins, "", view.dtype.name, comparison)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from ...ir.code import Custom
 from ...ir.dtypes import FLOAT16, Array
 from ...ir.expressions import total
 from ...ir.graph import Node
@@ -15,6 +16,7 @@ from ...reference.primitives import compute
 from ...runtime.observer import Observer, Part
 from .audit import History, first_change, first_gap
 from .comparison import Comparison, compare
+from .kernels import compare_kernel
 from .report import Findings, StepResult
 from .tolerances import tolerance
 
@@ -43,10 +45,13 @@ class Inspector(Observer):
         if self.audits_passes:
             self._audit(part.history, memory, bound)
             return
-        for node, [actual] in part.step_through(memory, bound):
+        for node, results in part.step_through(memory, bound):
             operands = [memory.read(view) for view in node.operands]
-            self._record(node, self._compared(node, operands, actual, bound))
-            self._watch(node, operands, actual, bound)
+            if isinstance(node.primitive, Custom):
+                self._record(node, compare_kernel(node, operands, results, bound, self.findings))
+            else:
+                self._record(node, self._compared(node, operands, results[0], bound))
+                self._watch(node, operands, results[0], bound)
 
     def _compared(self, node: Node, operands: Sequence[Array], actual: Array, bound: Bound) -> Comparison:
         expected = compute(node, operands, bound)
@@ -67,7 +72,7 @@ class Inspector(Observer):
 
     def _watch(self, node: Node, operands: Sequence[Array], result: Array, bound: Bound) -> None:
         """For a NaN or an infinity that the step was not given, as a mask is."""
-        if np.isfinite(result).all():
+        if np.isfinite(result).all() or isinstance(node.primitive, Custom):
             return
         steps = [step for expr in node.primitive.expressions for step in expr.walk()]
         constants = [step.value for step in steps if step.op == "constant" and step.dtype.kind == "f"]

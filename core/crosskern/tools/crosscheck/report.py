@@ -21,7 +21,7 @@ class StepResult:
 
 @dataclass(frozen=True)
 class Fault:
-    kind: str  # "step", "plan", "overflow" or "pass"
+    kind: str  # "race", "step", "implementation", "plan", "overflow" or "pass"
     nodes: tuple[str, ...]
     text: str
 
@@ -39,6 +39,9 @@ class Findings:
     rewrite: tuple[str, StepResult] | None = None  # the first pass that changes a value
     error: str = ""  # raised by the backend, and not by `reference`
     refusal: str = ""  # why it cannot run the model
+    hazard: Fault | None = None  # in a user's kernel
+    implementation: Fault | None = None  # the first of a user's that differs from its definition
+    depends_on_order: bool = False  # of a kernel's threads, so that no two runs need agree
 
     @property
     def agree(self) -> bool:
@@ -46,11 +49,15 @@ class Findings:
 
     @property
     def fault(self) -> Fault | None:
+        if self.hazard:
+            return self.hazard
         for number, step in enumerate(self.steps.values(), 1):
             if step.comparison.wrong:
                 text = f"step {number} ({_listed(step.nodes)}) is wrong: {step.comparison}"
                 return Fault("step", step.nodes, text)
-        if self.as_a_whole:
+        if self.implementation:
+            return self.implementation
+        if self.as_a_whole and not self.depends_on_order:
             return Fault(
                 "plan", (), f"each step is right alone, but not the plan as a whole: {self.as_a_whole}"
             )
@@ -74,6 +81,10 @@ class Findings:
             text = f"not checked, as it cannot run this: {self.refusal}"
         elif self.agree:
             text = f"the outputs and all {len(self.steps):,} steps are right"
+        elif self.depends_on_order:
+            text = (
+                "every step is right as far as it can be told, but the outputs depend on the threads' order"
+            )
         else:
             text = "every step and pass is right, but the model magnifies rounding, so its outputs differ"
         return (

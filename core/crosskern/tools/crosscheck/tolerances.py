@@ -76,7 +76,7 @@ def _error(node: Node, inputs: _Inputs, expected: Array) -> Array:
                 sizes = wide(bare, [abs(operands[0]), abs(operands[1])])
             if isinstance(bare, Conv) and sizes is not None:  # Winograd mixes neighbouring outputs
                 sizes = sizes + _size(sizes).mean(-2, keepdims=True)
-            error = _NONE if sizes is None else _of_sum(total, sizes, terms)
+            error = _NONE if sizes is None else of_sum(total, sizes, terms)
             return _evaluated(result, inputs, [Inexact(total, error)], count).error
         case Reduce(folds, result):
             totals: list[Inexact] = []
@@ -90,7 +90,7 @@ def _error(node: Node, inputs: _Inputs, expected: Array) -> Array:
             total, length = expected.astype(working(expected.dtype)), expected.shape[-1]
             if kind == "product":
                 return _rounding(total, length)
-            return _of_sum(total, _size(operands[0]).cumsum(-1), length)
+            return of_sum(total, _size(operands[0]).cumsum(-1), length)
     return _NONE
 
 
@@ -130,7 +130,7 @@ def _half_rounding(values: Array) -> Array:
     return _size(values) * float(limits.eps) + float(limits.tiny)
 
 
-def _of_sum(total: Array, sizes: Array, terms: int) -> Array:
+def of_sum(total: Array, sizes: Array, terms: int) -> Array:
     """Roundings mostly cancel, and grow as a square root. Those of equal terms all go one way."""
     error: Array = _epsilon(total.dtype) * (4 + math.sqrt(terms)) * _size(sizes) + _rounding(total, terms / 4)
     return error
@@ -145,7 +145,7 @@ def _folded(kind: str, terms: Array, errors: Array) -> Inexact:
     fold = np.add if kind == "sum" else np.multiply
     total = fold.reduce(terms, -1, FLOAT64 if is_float else terms.dtype, keepdims=True).astype(terms.dtype)
     if kind == "sum":
-        own = _of_sum(total, _size(terms).sum(-1, keepdims=True), length) if is_float else 0
+        own = of_sum(total, _size(terms).sum(-1, keepdims=True), length) if is_float else 0
         return Inexact(total, errors.sum(-1, keepdims=True) + own)
     inherited = _size(total) * np.nansum(np.where(terms != 0, errors / abs(terms), 0), -1, keepdims=True)
     return Inexact(total, inherited + (_rounding(total, length) if is_float else 0))
@@ -155,7 +155,7 @@ def _of_attention(score: Expr, inputs: _Inputs) -> Array:
     operands = inputs.operands
     queries, keys, values = (operands[n].astype(FLOAT64) for n in (0, 1, -1))
     products = (queries @ keys).astype(working(operands[0].dtype))
-    total = Inexact(products, _of_sum(products, abs(queries) @ abs(keys), keys.shape[-2]))
+    total = Inexact(products, of_sum(products, abs(queries) @ abs(keys), keys.shape[-2]))
     scores, errors = _evaluated(score, inputs, [total])
     below = scores.astype(FLOAT64) - scores.max(-1, keepdims=True, initial=-np.inf)
     weights = np.exp(below) / np.exp(below).sum(-1, keepdims=True)
@@ -163,7 +163,7 @@ def _of_attention(score: Expr, inputs: _Inputs) -> Array:
         weights > 0, weights * (errors + _epsilon(scores.dtype) * (_FUNCTION_UNITS - 3 * below)), 0
     )
     sizes = weights @ abs(values)
-    summing = _of_sum((weights @ values).astype(scores.dtype), sizes, keys.shape[-1])
+    summing = of_sum((weights @ values).astype(scores.dtype), sizes, keys.shape[-1])
     error: Array = doubts @ _size(values) + doubts.sum(-1, keepdims=True) * _size(sizes) + 2 * summing
     return error
 

@@ -93,7 +93,7 @@ REFUSED = {
     "y[i] = i * 2654435761 #!": "does not fit int32",
     "y[i] = np.float64(i) #!": "no float64",
     "y[i] = x[i] & 1 #!": "bitwise",
-    "a = i\na = x[i] #!": "one type",
+    "a = i\na = x[i] #!\ny[i] = a": "one type",
     "if i:\n    a = 1\ny[i] = a #!": "may have no value",
     "y[i] = nothing #!": "not defined",
     "y[i] = 1 / 0 #!": "division by zero",

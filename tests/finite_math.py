@@ -16,7 +16,9 @@ _VECTOR = re.compile(r"\s*(?:vec\d|Long\()")
 _NOT_FINITE = re.compile(r"(?:float_of|bitcast<f32>)\(0x[7f]f[89a-f][0-9a-f]{5}u\)")
 
 _PRELUDE = """
-fn is_spoilt(x: f32) -> bool { return (bitcast<u32>(x) & hidden(0x7f800000u)) == 0x7f800000u; }
+fn is_spoilt(x: f32) -> bool {
+    return (bitcast<u32>(x) & (0x7f800000u ^ u32(p.number >> 31u))) == 0x7f800000u;
+}
 """
 
 

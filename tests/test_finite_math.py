@@ -1,5 +1,6 @@
 """No shader needs its compiler to keep an infinity or a NaN, in a constant or in a comparison."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 import crosskern as ck
 from crosskern import ops
 from crosskern.runtime import selection
+from crosskern_webgpu.printer import Wgsl
 from tests import variants
 from tests.arrays import assert_close, floats, values
 from tests.calls import cross_check
@@ -62,16 +64,16 @@ def test_fused_attention(finite):
 @pytest.mark.parametrize(
     ("right", "wrong", "function", "inputs"),
     [
-        ("equal_f32(peak, -infinity())", "peak == -infinity()", causal, attention_inputs()),
-        ("hidden(0x7f800000u)", "0x7f800000u", lambda x: ops.reduce_max(x), [floats([-1, -2])]),
-        ("return magnitude_bits(x) > 0x7f800000u", "return !(x == x)", ops.isnan, [floats([np.nan])]),
+        (r"equal_f32\((peak_\d+), (float_of\(\w+\(\w+\)\))\)", r"\1 == \2", causal, attention_inputs()),
+        (r"hidden\(0xff800000u\)", "0xff800000u", lambda x: ops.reduce_max(x), [floats([-1, -2])]),
+        (r"return magnitude_bits\(x\) > 0x7f800000u", "return !(x == x)", ops.isnan, [floats([np.nan])]),
     ],
     ids=["a comparison", "a constant", "a test for NaN"],
 )
 def test_a_shader_that_needs_them_fails_here(right, wrong, function, inputs, monkeypatch):
     usual = selection.named("webgpu")
-    device, source = FiniteDevice(usual.gpu.adapter), usual.gpu.language.source
-    monkeypatch.setattr(device.language, "source", lambda *a, **k: source(*a, **k).replace(right, wrong))
+    device, source = FiniteDevice(usual.gpu.adapter), Wgsl.source
+    monkeypatch.setattr(Wgsl, "source", lambda printer: re.sub(right, wrong, source(printer)))
     monkeypatch.setitem(selection.found, "planted", [replace(usual, gpu=device, tuning="tuned")])
     found, expected = (ck.compile(function, backend=name)(*inputs) for name in ("planted", "reference"))
     with pytest.raises(AssertionError):

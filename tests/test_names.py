@@ -49,11 +49,13 @@ def test_the_model_runs(backend):
 
 
 SPY = """
-import sys, jinja2, llvmlite.ir, numpy as np, crosskern as ck
+import sys, llvmlite.ir, numpy as np, crosskern as ck
+from crosskern_opencl.printer import OpenClC
+from crosskern_webgpu.printer import Wgsl
 def printing(generate):
     return lambda *args, **kwargs: print(ascii(code := generate(*args, **kwargs))) or code
 llvmlite.ir.Module.__repr__ = printing(llvmlite.ir.Module.__repr__)
-jinja2.Template.render = printing(jinja2.Template.render)
+Wgsl.source, OpenClC.source = printing(Wgsl.source), printing(OpenClC.source)
 ck.load("odd.onnx", backend=sys.argv[1])(np.ones((2, 3), "float32"))
 """
 

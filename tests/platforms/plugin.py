@@ -8,8 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from crosskern_opencl.language import OpenClC
+from crosskern_opencl.printer import OpenClC
 
+from crosskern.gpu.reading import code_of
 from crosskern.runtime import selection
 from crosskern_webgpu.device import Device
 
@@ -42,9 +43,9 @@ def pytest_configure(config):
 
 
 def traits(kernel):
-    """Two kernels with the same traits use the same parts of their template and of the language."""
+    """Two kernels with the same traits use the same parts of their function and of the printer."""
     found = {
-        f"{kernel.template} lanes={kernel.lanes}",
+        f"{kernel.name} lanes={kernel.lanes}",
         *(f"{v.dtype} {v.pattern}" for v in kernel.views[:-1]),
     }
     found.add(f"stores {kernel.views[-1].dtype} {kernel.views[-1].pattern}")
@@ -53,8 +54,8 @@ def traits(kernel):
             found |= {f"{step.op} {step.dtype}" for step in value}
         elif name == "folds":
             found |= {f"reduce {kind} {term[-1].dtype}" for kind, term in value}
-        elif not isinstance(value, tuple):
-            found.add(f"{kernel.template} {name}={value}")
+        elif name != "code" and not isinstance(value, tuple):
+            found.add(f"{kernel.name} {name}={value}")
     return sorted(found)
 
 
@@ -68,11 +69,7 @@ def as_for_opencl(kernel):
 
 
 def record_kernels(folder):
-    compile_, opencl, one_at_a_time = (
-        Device._compile,
-        OpenClC("crosskern_opencl", "kernels"),
-        threading.Lock(),
-    )
+    compile_, one_at_a_time = Device._compile, threading.Lock()
 
     def recording(device, kernel):
         with one_at_a_time:
@@ -80,9 +77,10 @@ def record_kernels(folder):
             pipeline = compile_(device, kernel)
             seconds = time.thread_time() - start
         source = device.source(kernel)
-        path = folder / f"{kernel.template}-{hashlib.sha256(source.encode()).hexdigest()[:12]}"
+        path = folder / f"{kernel.name}-{hashlib.sha256(source.encode()).hexdigest()[:12]}"
         path.with_suffix(".wgsl").write_text(source)
-        path.with_suffix(".cl").write_text(opencl.source(as_for_opencl(kernel), unrolls=True))
+        kernel = as_for_opencl(kernel)
+        path.with_suffix(".cl").write_text(OpenClC(kernel, code_of(kernel, False), unrolls=True).source())
         path.with_suffix(".json").write_text(json.dumps({"seconds": seconds, "traits": traits(kernel)}))
         return pipeline
 

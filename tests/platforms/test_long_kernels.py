@@ -5,7 +5,8 @@ import pytest
 
 import crosskern as ck
 from crosskern import ops
-from crosskern.gpu.planning import products, tiles
+from crosskern.gpu import tiles
+from crosskern.gpu.planning import products
 from crosskern.runtime import selection
 from tests.arrays import values
 
@@ -71,6 +72,17 @@ def test_webgpu_has_chains_as_long_as_fusion_allows(dtype):
     assert_agrees(lambda x: chain(x, ops.sin, ops.tanh), x)
     assert_agrees(lambda x: chain(x @ ops.transpose(x), ops.gelu, ops.sigmoid), x)
     assert_agrees(lambda x: chain(ops.sigmoid(x), lambda y: ops.pow(y, ops.sigmoid(y))), x)
+
+
+def test_webgpu_has_a_sorting_network_as_long_as_fusion_allows():
+    def median(x):
+        wires = [x[i : i + 36, j : j + 60] for i in range(4) for j in range(4)]
+        for turn in range(len(wires)):
+            for n in range(turn % 2, len(wires) - 1, 2):
+                wires[n : n + 2] = ops.min(*wires[n : n + 2]), ops.max(*wires[n : n + 2])
+        return wires[len(wires) // 2]
+
+    assert_agrees(median, values(40, 64))
 
 
 def test_webgpu_has_long_expressions_of_integers():

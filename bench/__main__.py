@@ -31,9 +31,9 @@ def main(
         list[str] | None,
         typer.Option(
             help="Run the cases whose name contains this; may be repeated. A name begins with a backend and "
-            "a section: models, more models, decoding, cold start, memory, new lengths, planning or eager; "
-            "on webgpu also bandwidth or matmul; on cpu also eager pooling, eager movement, eager tiny, "
-            "random lengths or growth. opencl has the first three, against the other backends. "
+            "a section: models, more models, decoding, own kernels, cold start, memory, new lengths, "
+            "planning or eager; on webgpu also bandwidth or matmul; on cpu also eager pooling, "
+            "eager movement, eager tiny, random lengths or growth. opencl has the first four. "
             "On webgpu, eager calls on host arrays run only when they are asked for. DINOv2 and "
             "distilgpt2 need torch and transformers. The Piper voice is downloaded, unless the variable "
             f"{PATH_VARIABLE} names its file."

@@ -12,6 +12,7 @@ from bench import (
     eager,
     engines,
     more_models,
+    own_kernels,
     planning,
     resident,
     streaming,
@@ -87,6 +88,9 @@ def cpu_jobs(batches: Sequence[int], thread_counts: Sequence[int]) -> Iterator[J
         for name, comparison in comparisons.items():
             yield job(topic, name, comparison, CPU_PACE)
 
+    for name, subject in own_kernels.SUBJECTS.items():
+        yield job("own kernels", name, partial(own_kernels.on_cpu, subject), CPU_PACE)
+
     threads = max(thread_counts)
     for name, model in more_models.MODELS.items():
         yield job("more models", name, partial(more_models.on_cpu, model, threads), SLOW_CPU_PACE)
@@ -121,6 +125,7 @@ def webgpu_jobs(batches: Sequence[int], threads: int, *, with_eager: bool) -> It
             "memory", f"ResNet-50, batch {batch}", _on(model_cases(batch, threads)["ResNet-50"], footprint)
         )
     yield job("new lengths", "MiniLM", partial(first_run_cost, "webgpu", threads))
+    yield from _kernel_jobs("webgpu")
     yield from _planning_jobs("webgpu")
     if with_eager:
         for name, case in operator_cases(cores()).items():
@@ -135,6 +140,13 @@ def opencl_jobs(batches: Sequence[int], threads: int) -> Iterator[Job]:
     for name, model in more_models.MODELS.items():
         yield job("more models", name, partial(more_models.on_every_backend, model, threads), GPU_PACE)
     yield job("decoding", decoding.CASE, partial(decoding.tokens_a_second, "opencl", threads))
+    yield from _kernel_jobs("opencl")
+
+
+def _kernel_jobs(backend: str) -> Iterator[Job]:
+    for name, subject in own_kernels.SUBJECTS.items():
+        if subject.in_cuda:
+            yield Job(backend, "own kernels", name, partial(own_kernels.on_gpu, subject, backend), GPU_PACE)
 
 
 def _builder_jobs(backend: str, batches: Sequence[int], threads: int, pace: Pace) -> Iterator[Job]:

@@ -1,16 +1,10 @@
 """Every backend answers the case list as `reference` does, through its general and its tuned kernels."""
 
-import contextlib
-
 import pytest
 
-import crosskern as ck
 from crosskern.definitions import OPERATORS
 from tests.calls import cross_check
 from tests.cases import CASES
-
-# Of the arithmetic on 64-bit integers, a device without them owes only these.
-WORD_PAIR_ARITHMETIC = {"add", "cast", "equal", "where", "slice", "pad", "concat", "gather", "max_unpool"}
 
 
 def is_wide(case):
@@ -36,6 +30,4 @@ def test_case(case, variant):
 
 @pytest.mark.parametrize("case", [case for case in CASES if stresses_baseline(case)], ids=repr)
 def test_case_on_the_least_device(case, baseline):
-    optional = is_wide(case) and case.operator not in WORD_PAIR_ARITHMETIC  # may be refused, never wrong
-    with contextlib.suppress(ck.Unsupported) if optional else contextlib.nullcontext():
-        cross_check(case, baseline)
+    cross_check(case, baseline)

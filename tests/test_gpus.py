@@ -12,7 +12,8 @@ import pytest
 import crosskern as ck
 from crosskern.api.tensor import unwrap
 from crosskern.gpu import faults, host
-from crosskern.gpu.planning import products, tiles
+from crosskern.gpu import tiles
+from crosskern.gpu.planning import products
 from crosskern.runtime import selection
 from crosskern.runtime.executor import Executor
 from crosskern.runtime.support import Target

@@ -88,9 +88,9 @@ def _gather_out_of_range():
     ck.load(proto, backend="cpu")(X, np.array([9]))
 
 
-def _unequal_dimensions():
+def _another_rank():
     spec = ck.Spec([ODD], "float32")
-    ck.load(model([node("Add", "a b", "y")], {"a": spec, "b": spec}), backend="cpu")(X[0], X[0, :2])
+    ck.load(model([node("Neg", "a", "y")], {"a": spec}), backend="cpu")(X)
 
 
 @pytest.mark.parametrize(
@@ -104,7 +104,7 @@ def _unequal_dimensions():
         lambda: ck.load(odd_model(), backend="cpu")(X.T),
         lambda: ck.load(odd_model(), backend="cpu")("text"),
         _gather_out_of_range,
-        _unequal_dimensions,
+        _another_rank,
     ],
 )
 def test_errors_quote_names_as_text(mistake):

@@ -18,6 +18,7 @@ from .. import code as llvm
 from .. import scalars
 from ..access import Pointer, Strip
 from ..code import Value
+from ..jit import host
 from ..steps import Frame
 from .scratch import Scratch
 
@@ -201,7 +202,9 @@ class Lanes:
             yield go_on_if
             counter.value = at + step
 
-    def _places(self, memory: Memory, at: Expr) -> Iterator[tuple[Pointer, Strip, Value | int]]:
+    def _places(
+        self, memory: Memory, at: Expr, *, is_load: bool
+    ) -> Iterator[tuple[Pointer, Strip, Value | int]]:
         """Emits the caller's access for each way in which the lanes' elements may lie."""
         code, places, mask = self.code, self.value(at), self._mask.value
         start, zero = self._scratch.start(memory, self._number), code.constant(0)
@@ -220,21 +223,22 @@ class Lanes:
             if is_scattered:
                 yield start, Strip(zero, self.count, mask), places
                 continue
-            # Without AVX-512, a masked store is slow, and so is any masked access to narrow elements.
-            for is_partial in code.either((~mask).any()):
+            # Without AVX-512, the only quick masked access is AVX2's load of wide elements.
+            is_quick = host().vector_bytes >= (32 if is_load and memory.dtype.itemsize >= 4 else 64)
+            for is_partial in [True] if is_quick else code.either((~mask).any()):
                 yield start + first.resize(INT64), Strip(zero, self.count, mask if is_partial else None), 1
 
     def _load(self, memory: Memory, at: Expr) -> Value:
         lanes = self.count if memory.space == "private" else self.value(at).lanes
         found = llvm.Variable(self.code.constant(0, working(memory.dtype)).spread(lanes))
-        for pointer, strip, step in self._places(memory, at):
+        for pointer, strip, step in self._places(memory, at, is_load=True):
             found.value = pointer.load(
                 Strip(strip.start, lanes) if memory.space == "private" and step == 1 else strip, step
             )
         return found.value
 
     def _store(self, memory: Memory, at: Expr, value: Value) -> None:
-        for pointer, strip, step in self._places(memory, at):
+        for pointer, strip, step in self._places(memory, at, is_load=False):
             if memory.space == "private" and step == 1:  # whole, so that it can stay in a register
                 whole = Strip(strip.start, self.count)
                 pointer.store(

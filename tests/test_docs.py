@@ -28,6 +28,7 @@ def examples_of(page):
     [
         "README.md",
         "docs/guide.md",
+        "docs/kernels.md",
         "docs/onnx.md",
         "docs/webnn.md",
         "docs/divergence.md",
@@ -41,8 +42,9 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.setattr("crosskern.definitions.operator.OPERATORS", dict(OPERATORS))
     onnx.save(networks.squeezenet(), "model.onnx")
     names = {}
-    for example in examples:
-        exec(example, names)
+    for number, example in enumerate(examples):
+        Path(file := f"example_{number}.py").write_text(example)  # a kernel is read from its source
+        exec(compile(example, tmp_path / file, "exec"), names)
 
 
 def test_the_example_for_a_scheduler_runs(tmp_path, monkeypatch):

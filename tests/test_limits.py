@@ -13,7 +13,7 @@ import pytest
 
 import crosskern as ck
 from crosskern import ops
-from crosskern.definitions import reductions
+from crosskern.definitions.families import reductions
 from crosskern.reference import folding
 from tests.arrays import assert_equal, values
 from tests.models import model, node

@@ -15,7 +15,7 @@ from onnxruntime import quantization
 import crosskern as ck
 from bench import networks
 from crosskern import ops
-from crosskern.definitions.packed_formats import FORMATS
+from crosskern.definitions.families.packed_formats import FORMATS
 from crosskern.ir.spec import Spec
 from crosskern_cpu import jit, threads
 from crosskern_cpu.kernels import product

@@ -7,7 +7,7 @@ import pytest
 
 import crosskern as ck
 from crosskern import ops
-from crosskern.definitions.random import philox
+from crosskern.definitions.families.random import philox
 from crosskern.ir.expressions import constant
 from crosskern.reference.scalars import evaluate
 from crosskern.runtime import selection

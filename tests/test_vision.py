@@ -8,7 +8,7 @@ import pytest
 
 import crosskern as ck
 from crosskern import Spec, ops
-from crosskern.definitions import regions
+from crosskern.definitions.families import regions
 from crosskern.ir.primitives import Conv, Map
 from tests.arrays import assert_close, assert_equal, channels_last, floats, values
 from tests.cases.basics import INF, NAN, spiked

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ..definitions.sequences import as_objects
+from ..definitions.families.sequences import as_objects
 from ..ir.dtypes import OBJECT, DType
 from ..ir.errors import InvalidArgument
 from ..ir.spec import Spec

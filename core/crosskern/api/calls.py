@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ..definitions import OPERATORS
-from ..definitions.methods import METHODS
+from ..definitions.families.methods import METHODS
 from ..definitions.operator import SCALARS, Arguments, Operator
 from ..ir.backend import Backend
 from ..ir.errors import blamed_on

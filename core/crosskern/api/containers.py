@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..definitions.sequences import absent, as_objects
+from ..definitions.families.sequences import absent, as_objects
 from ..ir.backend import Backend
 from ..ir.dtypes import OBJECT, Array
 from ..ir.errors import InvalidArgument

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from ..definitions.builder import spec_of
-from ..definitions.methods import RankChanged
+from ..definitions.families.methods import RankChanged
 from ..ir.backend import Backend
 from ..ir.dtypes import DType
 from ..ir.errors import InvalidArgument

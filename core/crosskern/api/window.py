@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..definitions.builder import Builder, active
+from ..definitions.families.windows import AutoPad, channels_first, in_layout, slides
 from ..definitions.operator import Operator
 from ..definitions.parameters import Layout, PerAxis, Sizes, require_at_least
-from ..definitions.windows import AutoPad, channels_first, in_layout, slides
 from ..ir.dtypes import BOOL
 from ..ir.views import View
 

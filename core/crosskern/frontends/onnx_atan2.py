@@ -15,10 +15,10 @@ from dataclasses import replace
 import numpy as np
 
 from ..definitions.builder import elementwise
-from ..definitions.comparisons import greater_or_equal
+from ..definitions.families.comparisons import greater_or_equal
+from ..definitions.families.transcendentals import atan
 from ..definitions.operator import Operator
 from ..definitions.parameters import Floats
-from ..definitions.transcendentals import atan
 from ..ir.dtypes import FLOAT32, INT32
 from ..ir.expressions import Expr, select
 from ..ir.views import View

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..definitions.builder import Undecided, current, read
-from ..definitions.control import repeat
+from ..definitions.families.control import repeat
+from ..definitions.families.sequences import collected, length_of, sequence_at
+from ..definitions.families.slicing import gather
 from ..definitions.parameters import axis_of, kind_of, require_length, require_tensor, single
 from ..definitions.runner import Detour, Turn
-from ..definitions.sequences import collected, length_of, sequence_at
-from ..definitions.slicing import gather
 from ..ir.dtypes import BOOL, INT64, OBJECT, DType
 from ..ir.errors import InvalidArgument, Unsupported
 from ..ir.sizes import agree, is_fixed

@@ -8,7 +8,7 @@ from dataclasses import replace
 from ..api.admission import admitted
 from ..api.source import Source
 from ..definitions.builder import Builder, Undecided, guessed_input
-from ..definitions.sequences import tensors_of
+from ..definitions.families.sequences import tensors_of
 from ..ir.backend import Backend
 from ..ir.dtypes import OBJECT
 from ..ir.errors import InvalidArgument, Unsupported

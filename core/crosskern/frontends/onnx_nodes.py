@@ -9,7 +9,7 @@ from typing import Any
 
 import onnx
 
-from ..definitions.conversions import converted
+from ..definitions.families.conversions import converted
 from ..definitions.operator import Arguments, Operator
 from ..definitions.parameters import TYPE
 from ..ir.dtypes import FLOAT64

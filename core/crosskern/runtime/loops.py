@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..definitions.builder import Builder, Undecided
-from ..definitions.control import uneven
+from ..definitions.families.control import uneven
 from ..definitions.runner import Loop
 from ..ir.backend import Backend
 from ..ir.dtypes import INT64, OBJECT

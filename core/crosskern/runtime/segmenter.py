@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..definitions import sequences
 from ..definitions.builder import Builder, copied
+from ..definitions.families import sequences
 from ..definitions.runner import Detour, Loop
 from ..ir.dtypes import FLOAT64, OBJECT, Array, DType
 from ..ir.errors import Error, blamed_on

@@ -6,7 +6,7 @@ from functools import lru_cache, partial
 from typing import Any, TypeAlias
 
 from .. import passes
-from ..definitions.sequences import absent
+from ..definitions.families.sequences import absent
 from ..definitions.static import encoded
 from ..ir.backend import Backend, Program, Run
 from ..ir.dtypes import OBJECT, Array, DType

@@ -6,8 +6,8 @@ from typing import Protocol, TypeAlias
 
 import numpy as np
 
+from ..definitions.families.slicing import concat
 from ..definitions.parameters import axis_of
-from ..definitions.slicing import concat
 from ..ir.errors import InvalidArgument
 from ..ir.sizes import Size, Symbolic, key
 from ..ir.views import View

@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 import numpy as np
 
-from ...definitions import indexing, rearranging, scattering, shaping, slicing
-from ...definitions.arithmetic import max_, min_
 from ...definitions.builder import filled
+from ...definitions.families import indexing, rearranging, scattering, shaping, slicing
+from ...definitions.families.arithmetic import max_, min_
 from ...definitions.parameters import Anything, Checked, axes_of, axis_of, require_at_least, require_length
 from ...ir.dtypes import ALL, INT32, INT64, UINT32
 from ...ir.errors import InvalidArgument

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, TypeAlias
 
-from ...definitions import recurrent
 from ...definitions.builder import rounded
+from ...definitions.families import recurrent
+from ...definitions.families.slicing import concat, split
 from ...definitions.parameters import Checked
-from ...definitions.slicing import concat, split
 from ...ir.errors import InvalidArgument
 from ...ir.views import View
 from .registry import Gives, Matrix, Stack, Unsigned, Vector, exactly, translation

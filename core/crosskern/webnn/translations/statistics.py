@@ -3,10 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, TypeAlias
 
-from ...definitions import OPERATORS, normalisation, scans, shaping, softmaxes
+from ...definitions import OPERATORS
 from ...definitions.builder import rounded
+from ...definitions.families import normalisation, scans, shaping, softmaxes
+from ...definitions.families.windows import channels_first
 from ...definitions.parameters import Floats, Numbers, axes_of, axis_of
-from ...definitions.windows import channels_first
 from ...ir.dtypes import FLOATS, INT32, INT64, NUMBERS
 from ...ir.errors import InvalidArgument
 from ...ir.sizes import Size

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, Literal, TypeAlias
 
-from ...definitions import convolution, linear, pooling, resizing, transposed_convolution
 from ...definitions.builder import elementwise, read, rounded
+from ...definitions.families import convolution, linear, pooling, resizing, transposed_convolution
+from ...definitions.families.windows import channels_first, in_layout, per_axis, slides
 from ...definitions.parameters import Layout, require_length
-from ...definitions.windows import channels_first, in_layout, per_axis, slides
 from ...ir.dtypes import BOOL, FLOATS, NUMBERS
 from ...ir.errors import InvalidArgument
 from ...ir.expressions import select

@@ -9,7 +9,7 @@ import pytest
 
 import crosskern as ck
 from bench import networks
-from crosskern.definitions import OPERATORS
+from crosskern.definitions import OPERATORS, operator
 from crosskern.tools import support
 from tests.arrays import assert_equal
 from tests.clusters import local_cluster
@@ -38,8 +38,9 @@ def examples_of(page):
 def test_the_examples_run(page, tmp_path, monkeypatch):
     examples = examples_of(page)
     monkeypatch.chdir(tmp_path)
-    # One example defines an operator.
-    monkeypatch.setattr("crosskern.definitions.operator.OPERATORS", dict(OPERATORS))
+    # Some examples define an operator.
+    monkeypatch.setattr(operator, "_FOR_NODES", dict(operator._FOR_NODES))
+    monkeypatch.setattr(operator, "OPERATORS", dict(OPERATORS))
     onnx.save(networks.squeezenet(), "model.onnx")
     names = {}
     for number, example in enumerate(examples):

@@ -134,3 +134,16 @@ def test_the_graph_has_one_copy_of_the_weights(kind):
     both = dask.optimize(model(blocks(X, 1)), model(blocks(X * 2, 2)))
     tasks = {key: task for array in both for key, task in dict(array.dask).items()}
     assert LARGE.nbytes < sum(len(cloudpickle.dumps(task)) for task in tasks.values()) < 1.2 * LARGE.nbytes
+
+
+def test_a_kernel_travels_to_the_workers_with_its_source(client):
+    @ck.kernel
+    def doubled(x, y):
+        y[ck.lang.index()] = 2 * x[ck.lang.index()]
+
+    def on_block(x):
+        return doubled(x, out=ck.Spec(x.shape, x.dtype))
+
+    assert_equal(client.compute(spread(client).map_blocks(on_block, meta=X)).result(), 2 * X)
+    with pytest.raises(ck.Unsupported, match="doubled mixes the items"):
+        compiled(on_block)(blocks(X, 2))

@@ -127,6 +127,8 @@ class _Reader:
         elif local := self.functions.get((domain, node.op_type, node.overload)):
             inner = replace(inner, opset=_opset(local.opset_import, self.opset))
             action, outputs = Inlined(inner.body(instantiated(local, node, local.attribute_proto))), named
+        elif domain and (operator := at_opset(f"{domain}::{node.op_type}", self.opset)):
+            action = Defined(operator, _attributes(node))
         elif domain:
             raise Unsupported(
                 f"it is not supported; give a function for '{domain}::{node.op_type}' in custom_ops"

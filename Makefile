@@ -7,17 +7,20 @@ export HF_HUB_DISABLE_TELEMETRY := 1
 # Without this variable Mesa prints errors that mean nothing on a machine with no display.
 export XDG_RUNTIME_DIR ?= $(abspath $(VENV))
 
-.PHONY: demo test conformance platforms fuzz bench models stub drivers
+.PHONY: demo test test-all conformance platforms fuzz bench models stub drivers
 
 demo: $(VENV)/with-demo  ## classify a photograph on each backend
 	@$(BIN)/python examples/classify.py
 
-test: $(VENV)/with-test drivers  ## lint, types and the project's own tests
+test: $(VENV)/with-test drivers  ## lint, types and the quick tests
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest -n auto --maxprocesses 8 $(ARGS)
+	$(BIN)/pytest -n auto --maxprocesses 8 -m 'not exhaustive' $(ARGS)
+
+test-all: test conformance  ## those, and the exhaustive tests
+	$(BIN)/pytest -n auto --maxprocesses 8 -m exhaustive $(ARGS)
 
 conformance: $(VENV)/with-test drivers  ## ONNX's node tests and WebNN's cases, on every backend
 	$(BIN)/pytest -o addopts= -q -n auto --maxprocesses 8 tests/conformance $(ARGS)

@@ -1,6 +1,7 @@
-"""Fixtures that name a backend, and the settings of Hypothesis."""
+"""Fixtures that name a backend, the settings of Hypothesis, and which tests are the exhaustive ones."""
 
 import os
+import zlib
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -9,12 +10,21 @@ from tests import variants
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
-collect_ignore = [] if "opencl" in variants.GPUS else ["test_opencl.py"]
+collect_ignore = [] if "opencl" in variants.GPUS else ["backends/test_opencl.py"]
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if sampled := item.get_closest_marker("sampled"):
+            every = next((n for part, n in sampled.kwargs.items() if part in item.name), *sampled.args or [1])
+            if zlib.crc32(item.name.encode()) % every:
+                item.add_marker("exhaustive")
 
 
 @pytest.fixture(autouse=True)

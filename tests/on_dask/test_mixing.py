@@ -14,7 +14,7 @@ from tests import models
 from tests.arrays import assert_close, assert_equal, values
 from tests.graph_steps import centre, concat, cut, mirror, pad, pool, reshape, transpose
 from tests.on_dask.common import W, X, blocks, compiled, loaded, unknown
-from tests.test_batches import MIXING
+from tests.passes.test_batches import MIXING
 
 
 def items(x):

@@ -16,13 +16,17 @@ from tests.platforms.installation import HOME, ROOT, require_tools
 KERNELS, LOGS = HOME / "kernels", HOME / "logs"
 
 CASES = [
-    "tests/test_cases.py",
+    "tests/backends/test_cases.py",
     "tests/platforms/test_small_networks.py",
-    "tests/test_kernel_safety.py",
-    "tests/test_kernel_calls.py",
+    "tests/language/test_safety.py",
+    "tests/language/test_calls.py",
 ]
-NUMBERS = ["tests/test_accuracy.py", "tests/test_semantics_numbers.py"]
-SHADERS = ["tests/test_attention.py", "tests/test_transformers.py", "tests/platforms/test_long_kernels.py"]
+NUMBERS = ["tests/definitions/test_accuracy.py", "tests/definitions/test_semantics_numbers.py"]
+SHADERS = [
+    "tests/definitions/test_attention.py",
+    "tests/passes/test_transformers.py",
+    "tests/platforms/test_long_kernels.py",
+]
 WEBGPU = "webgpu and not baseline and not finite"
 BYTES = "cpu-tuned and (integer or qlinear)"
 

@@ -8,10 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from crosskern_opencl.printer import OpenClC
 
 from crosskern.gpu.reading import code_of
 from crosskern.runtime import selection
+from crosskern_opencl.printer import OpenClC
 from crosskern_webgpu.device import Device
 
 LEAST_OPENCL_PARAMETERS = 239

@@ -13,7 +13,7 @@ _PACKAGES = {"crosskern_cpu": Path(__file__).parent, "crosskern.ir": Path(crossk
 
 # These choose a kernel and its arguments. Its identity spells out the choice, so they are left out...
 _PLANNING = {f"crosskern.ir.{name}" for name in ("graph", "lowering", "primitives", "sizes", "views")}
-# ...except where one of these is imported. tests/test_kernel_cache.py watches what emitters really call.
+# ...except where one of these is imported. A test watches what emitters really call.
 _CALLED_BY_EMITTERS = {"shared_lines"}
 
 # Parsing the modules would take longer than loading a kernel does.

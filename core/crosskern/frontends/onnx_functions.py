@@ -120,7 +120,7 @@ def checked_custom_ops(custom_ops: object) -> dict[tuple[str, str], Callable[...
 
 
 @dataclass(frozen=True)
-class Custom:
+class CustomOp:
     """A function of `ck.ops` calls, which takes the node's inputs in order and its attributes by name."""
 
     function: Callable[..., Any]

@@ -13,10 +13,10 @@ from ..definitions.operator import Arguments, at_opset
 from ..ir.errors import Error, InvalidArgument, Unsupported, blamed_on
 from ..runtime.support import Refusal, summary
 from .onnx_atan2 import mend_atan2
-from .onnx_body import Action, Body, Call
+from .onnx_body import Action, Body, Call, Defined
 from .onnx_control import IGNORED_BREAK, BatchedScan, If, Loop, Scan, SequenceMap
 from .onnx_file import parse, subgraphs
-from .onnx_functions import Custom, Inlined, Standard, checked_custom_ops, has_body, instantiated
+from .onnx_functions import CustomOp, Inlined, Standard, checked_custom_ops, has_body, instantiated
 from .onnx_network import Network
 from .onnx_nodes import checked_schema, defined
 from .onnx_values import array_of, constant_of, declared_spec, input_type, snake, value_of
@@ -122,7 +122,7 @@ class _Reader:
         action: Action
         refused = len(self.findings.refusals)
         if function := self.custom_ops.get((domain, node.op_type)):
-            action = Custom(function, _attributes(node), len(outputs))
+            action = CustomOp(function, _attributes(node), len(outputs))
             action.require_takes(len(node.input))
         elif local := self.functions.get((domain, node.op_type, node.overload)):
             inner = replace(inner, opset=_opset(local.opset_import, self.opset))

@@ -73,12 +73,16 @@ class Influence:
 def depends_on_order(body: Body) -> set[Memory]:
     """The memory whose contents follow from an atomic's old value, and so from the order of the threads."""
     found: set[Memory] = set()
+
+    def is_source(statement: Load | Atomic) -> bool:
+        return isinstance(statement, Atomic) or statement.memory in found
+
     while True:
-        reach = influence(body, (), lambda source: isinstance(source, Atomic) or source.memory in found)
+        reach = influence(body, (), is_source)
         writes = (statement for statement in walk(body) if isinstance(statement, Store | Atomic))
         if not (more := {s.memory for s in writes if reach.reaches(s) or s in reach.controlled} - found):
             return found
-        found |= more
+        found.update(more)
 
 
 def influence(

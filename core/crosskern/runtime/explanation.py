@@ -48,8 +48,8 @@ class Explainer(Observer):
 
     @property
     def text(self) -> str:
-        cut = "\n\nthe plan is cut here\n\n"
+        between = "\n\nthe plan is cut here\n\n"
         sources = (
             f"\n\nthe source of step {step}:\n\n{text}" for text, step in self._sources.items() if text
         )
-        return f"on {self.name} ({self.device})\n\n{cut.join(self._parts.values())}{''.join(sources)}"
+        return f"on {self.name} ({self.device})\n\n{between.join(self._parts.values())}{''.join(sources)}"

@@ -45,7 +45,7 @@ class Scratch:
             self._starts[memory] = view.pointer
             folds = {s.fold if isinstance(s, ir.Atomic) and not s.variable else None for s in uses[memory]}
             if len(folds) == 1 and (fold := folds.pop()):
-                self._start_tally(memory, fold, math.prod(view.shape, start=self._code.constant(1)))  # type: ignore[call-overload]
+                self._start_tally(memory, fold, math.prod(view.shape, start=self._code.constant(1)))
 
     def room(self, dtype: DType, count: int) -> Pointer:
         """Asked for before the tasks start."""

@@ -11,7 +11,7 @@ from crosskern import Spec, ops
 from crosskern.runtime import selection
 from tests.arrays import INT64_MAX, INT64_MIN, assert_close, assert_equal, channels_last, floats, values
 from tests.models import model, node
-from tests.test_passes import steps
+from tests.passes.test_passes import steps
 
 NAN, INF = np.nan, np.inf
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-EMBED = Path(__file__).parents[1] / "examples" / "embed.py"
+EMBED = Path(__file__).parents[2] / "examples" / "embed.py"
 
 
 def test_sentences_are_ranked_by_meaning():

@@ -9,7 +9,7 @@ import pytest
 
 from tests import variants
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 
 PROGRAM = """
 import sys

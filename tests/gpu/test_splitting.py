@@ -17,8 +17,8 @@ from crosskern.runtime import selection
 from tests import variants
 from tests.arrays import INT64_MAX, INT64_MIN, TYPES, assert_close, assert_equal, values
 from tests.calls import call, cross_check
+from tests.passes.test_random_graphs import check_graph, graphs
 from tests.strategies import examples
-from tests.test_random_graphs import check_graph, graphs
 
 
 @dataclass(eq=False)

@@ -133,7 +133,7 @@ def test_openvino_is_imported_without_its_telemetry(tmp_path):
     (tmp_path / "openvino_telemetry.py").write_text("raise SystemExit('telemetry was imported')")
     (tmp_path / "openvino.py").write_text("try: import openvino_telemetry\nexcept ImportError: pass")
     script = "import sys; sys.path.insert(0, sys.argv[1]); from bench import openvino; openvino.module()"
-    subprocess.run([sys.executable, "-c", script, tmp_path], cwd=Path(__file__).parents[1], check=True)
+    subprocess.run([sys.executable, "-c", script, tmp_path], cwd=Path(__file__).parents[2], check=True)
 
 
 def test_a_view_does_not_count_as_moved_data():

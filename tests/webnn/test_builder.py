@@ -317,7 +317,7 @@ def test_a_network_matches_its_onnx_twin(name, layout, compiling_backend):
 def test_the_example(capsys, monkeypatch):
     monkeypatch.setattr("sys.argv", ["example", "cpu"])
     example = runpy.run_path(
-        str(Path(__file__).parents[1] / "examples/webnn_squeezenet.py"), run_name="__main__"
+        str(Path(__file__).parents[2] / "examples/webnn_squeezenet.py"), run_name="__main__"
     )
     assert capsys.readouterr().out.startswith("class ")
     twin, image = networks.squeezenet("NHWC"), networks.image_feeds(1, "NHWC")["input"]

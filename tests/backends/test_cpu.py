@@ -23,7 +23,7 @@ from tests.arrays import assert_close, values
 def python(*arguments, **environment):
     command = [sys.executable, *arguments]
     subprocess.run(
-        command, check=True, timeout=300, cwd=Path(__file__).parent.parent, env=os.environ | environment
+        command, check=True, timeout=300, cwd=Path(__file__).parents[2], env=os.environ | environment
     )
 
 
@@ -49,7 +49,7 @@ TARGETS = [("generic", "")] + [("haswell", "+avx2,+fma,+f16c")] * (platform.mach
 @pytest.mark.parametrize(("name", "features"), TARGETS)
 def test_the_kernels_are_right_on_other_instruction_sets(name, features):
     cases = "cpu-tuned and (float16 or conv or softmax or pool)"
-    arguments = "-m", "pytest", "-q", "-p", "no:cacheprovider", "tests/test_cases.py", "-k", cases
+    arguments = "-m", "pytest", "-q", "-p", "no:cacheprovider", "tests/backends/test_cases.py", "-k", cases
     python(*arguments, NUMBA_CPU_NAME=name, NUMBA_CPU_FEATURES=features)
 
 

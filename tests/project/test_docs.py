@@ -14,7 +14,7 @@ from crosskern.tools import support
 from tests.arrays import assert_equal
 from tests.clusters import local_cluster
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 
 
 def examples_of(page):

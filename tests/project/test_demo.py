@@ -10,7 +10,7 @@ import pytest
 
 from tests.variants import COMPILING
 
-DEMO = Path(__file__).parents[1] / "examples" / "classify.py"
+DEMO = Path(__file__).parents[2] / "examples" / "classify.py"
 
 
 def run_demo(**environment):

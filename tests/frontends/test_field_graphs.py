@@ -11,7 +11,7 @@ import onnx
 import pytest
 
 import crosskern as ck
-from tests.test_field_reports import array
+from tests.definitions.test_field_reports import array
 
 GRAPHS = json.loads(Path(__file__).with_name("field_graphs.json").read_text())
 

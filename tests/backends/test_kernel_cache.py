@@ -19,6 +19,7 @@ import crosskern_cpu
 from crosskern import ops
 from crosskern_cpu import jit, sources, store, threads
 from crosskern_cpu.program import CpuProgram
+from examples.kernels import histogram, matmul
 from tests.arrays import values
 
 RELU = "import crosskern as ck; assert ck.ops.relu([-1.0, 2.0], backend='cpu').tolist() == [0, 2]"
@@ -187,6 +188,7 @@ def test_an_emitter_runs_no_code_that_its_key_leaves_out(monkeypatch):
         (lambda x: (ops.softmax(x), ops.cumsum(x, 1), *ops.topk(x, 9), ops.gather(x, np.array([1, 0]))), x),
         (lambda x: ops.attention(x, x, x), values(1, 4, 128, 64)),
         (lambda x: ops.non_max_suppression(x, values(1, 1, 9), 3, 0.5), values(1, 9, 4)),
+        (lambda x: (matmul(x, x), histogram(x, bins=4, low=0, high=1)), values(4, 4)),
     ]
     threads.runner()  # which is kept, so it must be the real one
     monkeypatch.setattr(jit, "address_of", watch)

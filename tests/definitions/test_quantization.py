@@ -21,9 +21,9 @@ from crosskern_cpu import jit, threads
 from crosskern_cpu.kernels import product
 from crosskern_cpu.machine import Host
 from tests.arrays import assert_equal, channels_last, floats, values
+from tests.backends.test_cpu import python
 from tests.cases.quantization import i8, near_ties, scales, u8
 from tests.models import model, node
-from tests.test_cpu import python
 from tests.variants import COMPILING
 
 REFERENCE = {"backend": "reference"}
@@ -239,7 +239,7 @@ def test_a_statically_quantized_network(form, device, tmp_path):
 @pytest.mark.parametrize(("name", "features"), [("generic", ""), ("haswell", "+avx2,+fma,+f16c")])
 def test_the_products_are_exact_without_vnni(name, features):
     cases = "cpu-tuned and (matmul_integer or conv_integer)"
-    arguments = "-m", "pytest", "-q", "-p", "no:cacheprovider", "tests/test_cases.py", "-k", cases
+    arguments = "-m", "pytest", "-q", "-p", "no:cacheprovider", "tests/backends/test_cases.py", "-k", cases
     python(*arguments, NUMBA_CPU_NAME=name, NUMBA_CPU_FEATURES=features)
 
 

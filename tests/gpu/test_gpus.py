@@ -11,8 +11,7 @@ import pytest
 
 import crosskern as ck
 from crosskern.api.tensor import unwrap
-from crosskern.gpu import faults, host
-from crosskern.gpu import tiles
+from crosskern.gpu import faults, host, tiles
 from crosskern.gpu.planning import products
 from crosskern.runtime import selection
 from crosskern.runtime.executor import Executor

@@ -1,0 +1,1 @@
+"""Each backend against `reference`, and what is particular to each."""

@@ -1,0 +1,1 @@
+"""Sizes, views and primitives."""

@@ -1,0 +1,1 @@
+"""The docs, the examples, the benchmark and the package."""

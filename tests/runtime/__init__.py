@@ -1,0 +1,1 @@
+"""Plans, their caches and the choice of a backend."""

@@ -1,0 +1,1 @@
+"""`check`, `compare`, `explain` and the command line."""

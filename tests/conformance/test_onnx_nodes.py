@@ -1,6 +1,5 @@
 """Every node test of the onnx package passes, is listed as refused, or is shown to be at fault itself."""
 
-import contextlib
 import copy
 
 import numpy as np
@@ -50,9 +49,16 @@ def test_node(name, backend):
 
 @pytest.mark.parametrize("name", of_kind("beyond"))
 def test_one_beyond_our_scope_is_refused_or_right(name, backend):
-    inputs, expected = data(TESTS[name])
-    with contextlib.suppress(ck.Unsupported):
-        assert_meets(TESTS[name], run(TESTS[name].model, inputs, backend), expected)
+    """What `reference` runs, every backend must."""
+    test = TESTS[name]
+    inputs, expected = data(test)
+    try:
+        run(test.model, inputs, "reference")
+    except ck.Unsupported:
+        with pytest.raises(ck.Unsupported):
+            run(test.model, inputs, backend)
+    else:
+        assert_meets(test, run(test.model, inputs, backend), expected)
 
 
 @pytest.mark.parametrize("name", of_kind("random"))

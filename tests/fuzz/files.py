@@ -69,7 +69,8 @@ def outcome(source, backends):
     for backend in backends:
         next_turn()
         found = refusal(source, backend)
-        if type(found) is not type(expected) and not isinstance(found, ck.Unsupported):
+        is_past_a_gpu = isinstance(found, ck.Unsupported) and backend != "cpu" and "cpu" in str(found)
+        if type(found) is not type(expected) and not is_past_a_gpu:
             return f"{FAULT}{backend} raises {found!r}, and reference {expected!r}"
         if found is None:
             model = ck.load(source, backend="reference")

@@ -14,6 +14,7 @@ from crosskern.gpu.watchdog import Work
 from crosskern.runtime import selection
 from crosskern.tools.samples import samples
 from crosskern_webgpu import native
+from examples.kernels import histogram
 from tests.arrays import assert_equal, integers, values
 from tests.cases.detection import detections
 
@@ -38,6 +39,7 @@ def other_kernels(x, at):
 
 NETWORKS = samples() | {
     "others": (other_kernels, [values(70, 130), values(70, 130, dtype="uint8").astype("int64") % 130]),
+    "atomics": (lambda x: histogram(x, bins=8, low=-2, high=2), [values(3000)]),
     "attention": (lambda x: ops.attention(x, x, x, is_causal=True), [values(2, 2, 70, 16)]),
     "boxes": (lambda boxes, scores: ops.non_max_suppression(boxes, scores, 50, 0.5), detections(3, 2, 300)),
 }

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 import math
-import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from types import FunctionType
@@ -40,8 +39,6 @@ _MOST_VARIANTS = 256  # that a kernel stays compiled for
 _LARGEST = 2**31 - 1
 _RESERVED = ("out", "grid", "workgroup", "backend")
 
-_lock = threading.RLock()
-
 
 class Kernel:
     """From `crosskern.kernel`. It pickles with its source, and with the values that it takes from outside."""
@@ -67,7 +64,7 @@ class Kernel:
 
     @property
     def _routine(self) -> Routine:
-        with _lock:
+        with source.lock:
             if self._uncaptured:
                 self._captured, self._uncaptured = self._capture.routine(*self._uncaptured), None
         return self._captured
@@ -142,7 +139,7 @@ class Kernel:
         return self._capture.fixed(plain, self._routine.attributes)
 
     def _compiled(self, variant: Variant) -> Compiled:
-        with _lock:
+        with source.lock:
             if (name := repr(variant)) not in self._variants:
                 kept = list(self._variants.items())[-_MOST_VARIANTS + 1 :]
                 self._variants = dict([*kept, (name, compiled(self._routine, variant))])

@@ -6,6 +6,9 @@ import ast
 import builtins
 import inspect
 import linecache
+import os
+import sys
+import threading
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -15,6 +18,12 @@ from typing import Any
 
 from ..ir.code import Line
 from ..ir.errors import Unsupported
+
+
+# Held to parse, which Python 3.11 cannot do in two threads at once, and to compile a user's kernel.
+lock = threading.RLock()
+if sys.platform != "win32":
+    os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
 
 @dataclass(eq=False, repr=False)
@@ -108,7 +117,8 @@ def position(node: ast.expr) -> tuple[object, ...]:
 def as_definition(node: ast.FunctionDef | ast.Lambda) -> ast.FunctionDef:
     if isinstance(node, ast.FunctionDef):
         return node
-    [definition] = ast.parse("def function(): pass").body
+    with lock:
+        [definition] = ast.parse("def function(): pass").body
     assert isinstance(definition, ast.FunctionDef)
     definition.args, definition.body = node.args, [ast.copy_location(ast.Return(node.body), node)]
     return ast.copy_location(definition, node)
@@ -132,7 +142,8 @@ def read(function: FunctionType) -> Routine:
     linecache.checkcache(code.co_filename)
     lines = linecache.getlines(code.co_filename, function.__globals__)
     try:
-        [node] = _definitions("".join(lines)).get((code.co_firstlineno, code.co_name), [])
+        with lock:
+            [node] = _definitions("".join(lines)).get((code.co_firstlineno, code.co_name), [])
     except (SyntaxError, ValueError):
         raise Unsupported(
             f"the source of {function.__name__} is not in {code.co_filename}, line {code.co_firstlineno}; "

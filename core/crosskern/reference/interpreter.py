@@ -24,7 +24,7 @@ from ..language.capture import with_types
 from ..language.custom import Compiled, array_names
 from ..language.inference import call_key, settled
 from ..language.library import Span, meaning
-from ..language.source import Routine
+from ..language.source import Routine, lock
 from .hazards import Access, Hazards, Kind
 from .numbers import Scalar
 from .rewriting import HOOKS, rewritten
@@ -193,7 +193,8 @@ def _module(compiled: Compiled, routine: Routine, has_barriers: bool) -> CodeTyp
         return root(name[0]) if is_part else name
 
     typed = {root(name) for call, name in compiled.types if call[0] is routine}  # type: ignore[index]
-    return rewritten(routine, typed, has_barriers)
+    with lock:
+        return rewritten(routine, typed, has_barriers)
 
 
 def _line(frames: Iterable[tuple[FrameType, int]]) -> Line:

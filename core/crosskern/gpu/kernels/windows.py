@@ -137,35 +137,30 @@ def unrolled_window(
             return b if a is None else fold(kind, a, b)
         return [loose_max(a[k], b[k]) if k < lanes else abs(a[k]) + abs(b[k]) for k in range(2 * lanes)]
 
+    def cell(line: int, column: Sequence[int]) -> Strip:
+        """`column` has a tap for each of the other sliding axes."""
+        shift = line, *[tap * slide.dilation for tap, slide in zip(column, slides[1:], strict=True)]
+        tested = [n for n in reversed(range(len(sliding))) if n == 0 or sliding[n] in bordered]
+        inside = every(within(corner[n] + shift[n], extents[n]) for n in tested)
+        loaded = x.strip(x.distance(_spread(shift, sliding, [0] * len(out.shape))), lanes, inside)
+        return select(inside, loaded, [nothing] * lanes)  # type: ignore[no-any-return]
+
     columns = tuple(itertools.product(*[range(size) for size in taps[1:]]))
-    shifts = [[t * slide.dilation for t, slide in zip(column, slides[1:], strict=True)] for column in columns]
-    has_columns = [
-        every(
-            within(corner[n] + shift[n - 1], extents[n])
-            for n in range(1, len(sliding))
-            if sliding[n] in bordered
-        )
-        for shift in shifts
-    ]
-    weights = [
-        [_weights(operands[0], (tap, *column), sliding, place) for column in columns if weighted]
-        for tap in range(taps[0])
-    ]
     totals: list[Strip | None] = [None] * height
-    for line, readers in lines:
-        has_line, across = within(corner[0] + line, extents[0]), None
-        for n, shift in enumerate(shifts):
-            inside = every([has_columns[n], has_line])
-            loaded = x.strip(
-                x.distance(_spread((line, *shift), sliding, [0] * len(out.shape))), lanes, inside
-            )
-            found = select(inside, loaded, [nothing] * lanes)
-            for output, tap in readers if weighted else ():
-                totals[output] = combined(totals[output], term.of_strips([found, weights[tap][n]]))
-            if not weighted:
-                across = combined(across, [*term.of_strips([found])] * (1 + watches))
-        for output, _ in () if weighted else readers:
-            totals[output] = combined(totals[output], across)  # type: ignore[arg-type]
+    if weighted:
+        for column in columns:
+            weights = [_weights(operands[0], (tap, *column), sliding, place) for tap in range(taps[0])]
+            for line, readers in lines:
+                found = cell(line, column)
+                for output, tap in readers:
+                    totals[output] = combined(totals[output], term.of_strips([found, weights[tap]]))
+    else:
+        for line, readers in lines:
+            across = None
+            for column in columns:
+                across = combined(across, [*term.of_strips([cell(line, column)])] * (1 + watches))
+            for output, _ in readers:
+                totals[output] = combined(totals[output], across)  # type: ignore[arg-type]
 
     def counted(n: int, first: Int) -> Int:
         cells = [first + tap * slides[n].dilation for tap in range(taps[n])]

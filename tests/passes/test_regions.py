@@ -72,6 +72,12 @@ def count(op, steps):
     return sum(e.op == op for node in steps for root in node.primitive.expressions for e in root.walk())
 
 
+def test_nine_views_of_one_buffer_fit_the_least_devices_bindings(baseline):
+    assert_equal(
+        ck.compile(median_filter(3, MEDIAN_OF_NINE), backend=baseline)(IMAGE), median_in_numpy(IMAGE, 3)
+    )
+
+
 def test_a_median_filter_is_one_step(compiling_backend):
     compiled = ck.compile(median_filter(3, MEDIAN_OF_NINE), backend=compiling_backend)
     assert_equal(compiled(IMAGE), median_in_numpy(IMAGE, 3))

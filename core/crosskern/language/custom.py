@@ -77,7 +77,7 @@ def compiled(routine: Routine, variant: Variant) -> Compiled:
         try:
             body = reader.read(lambda: reader.start(routine))  # noqa: B023
         except Error:
-            if not inference.is_outdated:
+            if not (inference.is_outdated or inference.has_conflict):
                 raise
         if inference.is_final():
             break

@@ -51,11 +51,13 @@ def _rank(dtype: DType) -> tuple[bool, int]:
 class Inference:
     def __init__(self) -> None:
         self._learnt: dict[Key, DType] = {}  # of the variables that start as literals
+        self._is_strict = False
         self.begin()
 
     def begin(self) -> None:
         self.types = dict(self._learnt)
         self.is_outdated = False  # whether this reading has gone by a type that turned out wrong
+        self.has_conflict = False  # which a type that is learnt further on may yet resolve
         self._literals: dict[Key, DType] = {}
         self._weak: set[Key] = set()
 
@@ -65,7 +67,8 @@ class Inference:
             return False
         guesses = {key: self._literals[key] for key in self._weak if key not in self.types}
         self._learnt |= {key: dtype for key, dtype in guesses.items() if dtype == FLOAT32} or guesses
-        return not guesses
+        self._is_strict = self.has_conflict and not guesses  # so that one more reading names the line
+        return not (guesses or self.has_conflict)
 
     def assigned(self, key: Key, value: Any, name: str) -> Any:
         """The value, as the variable holds it."""
@@ -87,6 +90,9 @@ class Inference:
         elif key in self._learnt and _rank(dtype) > _rank(known):
             self._learn(key, dtype)
         elif dtype == BOOL or (dtype.kind == known.kind and dtype.itemsize <= known.itemsize):
+            return converted(value, known)
+        elif not self._is_strict:
+            self.has_conflict = True
             return converted(value, known)
         else:
             raise InvalidArgument(

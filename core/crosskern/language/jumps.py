@@ -1,10 +1,12 @@
 """`return` and `continue`, as conditions and flags, so that the IR needs no jump but Break."""
 
-from dataclasses import dataclass
+import operator
+from dataclasses import dataclass, replace
+from functools import reduce
 
-from ..ir.code import Assign, Body, Break, If, Let, Loop, Statement, Variable, walk
+from ..ir.code import Assign, Body, Break, If, Let, Loop, Statement, Variable, synchronises, walk
 from ..ir.dtypes import BOOL
-from ..ir.expressions import constant
+from ..ir.expressions import Expr, constant
 
 _MOST_NESTED = 8  # each jump nests what follows it one level deeper, and compilers limit the depth
 
@@ -34,10 +36,17 @@ def without_gaps(body: Body) -> Body:
 
 def without_leaves(body: Body, target: object, *, may_break: bool) -> Body:
     """`may_break` says that the body may hold a Break of a loop around it."""
-    has_left = Variable("done", BOOL, is_mutable=True)
 
-    def leaves(*statements: Statement) -> int:
-        return sum(isinstance(each, Leave) and each.target is target for each in walk(list(statements)))
+    def leaves(*statements: Statement) -> list[Statement]:
+        return [each for each in walk(list(statements)) if isinstance(each, Leave) and each.target is target]
+
+    # Around barriers each jump has a flag, lest one that only some threads take taint the others.
+    has_barriers = any(map(synchronises, body))
+    common = Variable("done", BOOL, is_mutable=True)
+    flags = {leave: replace(common) if has_barriers else common for leave in leaves(*body)}
+
+    def any_of(jumps: list[Statement]) -> Expr:
+        return reduce(operator.or_, (flag.expr for flag in dict.fromkeys(map(flags.__getitem__, jumps))))
 
     def lowered(body: Body, in_loop: bool) -> Body:
         place = next((place for place, statement in enumerate(body) if leaves(statement)), None)
@@ -45,7 +54,7 @@ def without_leaves(body: Body, target: object, *, may_break: bool) -> Body:
             return body
         before, statement, rest = body[:place], body[place], body[place + 1 :]
         if isinstance(statement, Leave):
-            return [*before, Assign(has_left, constant(True, BOOL)), *[Break()] * in_loop]
+            return [*before, Assign(flags[statement], constant(True, BOOL)), *[Break()] * in_loop]
         is_if = isinstance(statement, If)
         if is_if and not in_loop:
             for one, other in statement.bodies, statement.bodies[::-1]:
@@ -53,15 +62,16 @@ def without_leaves(body: Body, target: object, *, may_break: bool) -> Body:
                 if one and isinstance(one[-1], Leave) and goes_on and not leaves(*other):
                     other += rest
                     rest = []
+        has_left = any_of(leaves(statement))
         for inner in statement.bodies:
             inner[:] = lowered(inner, in_loop or not is_if)
         if in_loop:
-            onward = [] if is_if else [If(has_left.expr, [Break()])]
+            onward = [] if is_if else [If(has_left, [Break()])]
             return [*before, statement, *onward, *lowered(rest, True)]
-        return [*before, statement, *([If(~has_left.expr, lowered(rest, False))] if rest else [])]
+        return [*before, statement, *([If(~has_left, lowered(rest, False))] if rest else [])]
 
-    start = Let(has_left, constant(False, BOOL))
-    if leaves(*body) > _MOST_NESTED and not may_break:
+    start = [Let(flag, constant(False, BOOL)) for flag in dict.fromkeys(flags.values())]
+    if len(flags) > _MOST_NESTED and not (may_break or has_barriers):
         once = lowered(body, True)
-        return [start, Loop(once if isinstance(once[-1], Break) else [*once, Break()])]
-    return [start, *lowered(body, False)]
+        return [*start, Loop(once if isinstance(once[-1], Break) else [*once, Break()])]
+    return [*start, *lowered(body, False)]

@@ -305,7 +305,8 @@ class Reader(Evaluator):
         items = self.value(node.iter)
         self.frame.line = node.lineno
         if not isinstance(items, range | Span | Each):
-            return self._unrolled(node, items)
+            # The body may assign to the variables that the items are made of.
+            return self._unrolled(node, self.named("item", items) if self.changing else items)
         if isinstance(items, range) and not items:
             return True
         loop, item = self._counting(items, getattr(node.target, "id", "turn"))

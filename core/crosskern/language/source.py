@@ -59,6 +59,7 @@ class Routine:
         def visit(node: ast.AST, bound: set[str]) -> None:
             if isinstance(node, ast.For):
                 visit(node.iter, bound)
+                others.update(bound & stored([node.target]))
                 for statement in node.body:
                     visit(statement, bound | stored([node.target]))
             elif isinstance(node, ast.Name):

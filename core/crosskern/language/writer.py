@@ -14,6 +14,7 @@ from ..ir.code import Assign, Body, If, Let, Memory, Statement, Variable
 from ..ir.dtypes import BOOL, FLOAT16, FLOAT32, INT32, DType, working
 from ..ir.errors import InvalidArgument, Unsupported
 from ..ir.expressions import Expr, constant
+from .library import Span
 from .numbers import Number, common_type, converted, is_typed, leaves, machine, mapped, rebuilt, type_of
 from .operations import operation
 
@@ -145,6 +146,8 @@ class Writer:
         """Computed here, and safe from later assignments."""
 
         def held(value: Any) -> Any:
+            if isinstance(value, Span):
+                return Span(*map(held, (value.start, value.stop, value.step)))
             if not isinstance(value, Value):
                 if isinstance(memory := getattr(value, "memory", None), Memory):
                     memory.name = memory.name or name

@@ -1,0 +1,128 @@
+"""Names and control flow in the kernel language, against Python's own running of the same function."""
+
+import numpy as np
+import pytest
+
+import crosskern as ck
+from crosskern import lang
+
+INPUTS = np.arange(-3, 18, dtype="int32")
+
+
+def swaps_in_a_loop(n):
+    a, b, pair = 0, 1, (n, 2)
+    for _ in range(n):
+        a, b = b, a + b
+        pair = pair[1], pair[0] + a
+    return a + 3 * b + 5 * pair[0] + 7 * pair[1]
+
+
+def items_outlast_their_variables(n):
+    a, b = n, n + 1
+    for _ in range(2):
+        for item in (a, b, a + b):
+            a, b = a + item, b * 2
+    return a + b
+
+
+def a_range_outlasts_its_bounds(n):
+    total = 0
+    for _ in range(2):
+        rounds = range(n)
+        n += 2
+        for k in rounds:
+            total += k
+    return total
+
+
+def an_inner_loop_takes_the_counter(n):
+    total = 0
+    for k in range(2):
+        for _ in range(2):
+            total = total * 3 + k
+            for k in range(n % 3 + 5):
+                total += k
+    return total
+
+
+def a_counter_outlasts_its_loop(n):
+    k = -5
+    for k in range(n, 2, -3):
+        if k % 4 == 0:
+            break
+    return k
+
+
+def jumps_from_inner_loops(n):
+    for i in range(n):
+        for j in (2, 3, 5):
+            if i % j == 1:
+                continue
+            if i * j > 20:
+                return 100 * i + j
+            if i == j:
+                break
+            n += j
+    return n
+
+
+def a_type_comes_late(n):
+    total, last = 0, 0
+    for k in range(3):
+        shifted = total + k
+        if k == 1:
+            shifted = n / 4
+        last = shifted
+        total += n / 2
+    return last + total
+
+
+def a_type_comes_late_beside_a_bool(n):
+    count, copy = 0, 0
+    for k in range(3):
+        copy = count + (k < n)
+        count = np.uint32(n + 3)
+    return copy + count
+
+
+FUNCTIONS = (
+    swaps_in_a_loop,
+    items_outlast_their_variables,
+    a_range_outlasts_its_bounds,
+    an_inner_loop_takes_the_counter,
+    a_counter_outlasts_its_loop,
+    jumps_from_inner_loops,
+    a_type_comes_late,
+    a_type_comes_late_beside_a_bool,
+)
+
+
+@ck.kernel
+def apply(x, y, *, function: lang.Const):
+    (i,) = lang.index()
+    y[i] = function(x[i])
+
+
+@pytest.mark.parametrize("function", FUNCTIONS)
+def test_a_function_means_what_it_does_in_python(function, backend):
+    found = apply(INPUTS, out=ck.Spec(INPUTS.shape, "float32"), function=function, backend=backend)
+    assert np.asarray(found).tolist() == list(map(function, INPUTS.tolist()))
+
+
+@ck.kernel
+def returns_around_a_barrier(y):
+    (i,), (local,), (group,) = lang.index(), lang.local_index(), lang.group_index()
+    for other in lang.unroll(range(1, 20, 2)):
+        if group == other:
+            return
+    shared = lang.shared(4, "int32")
+    shared[local] = i
+    lang.barrier()
+    if local == 0:
+        return
+    y[i] = shared[local - 1]
+
+
+def test_a_return_after_the_last_barrier_may_differ_between_threads(backend):
+    found = returns_around_a_barrier(out=ck.Spec((12,), "int32"), workgroup=4, backend=backend)
+    assert np.asarray(found).tolist() == [0, 0, 1, 2, 0, 0, 0, 0, 0, 8, 9, 10]

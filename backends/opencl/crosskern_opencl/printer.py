@@ -235,8 +235,9 @@ class OpenClC(Printer):
                 return infix(_signed(a, dtype), "<", _signed(b, dtype))
             case "neg":
                 return _as(own, f"(-({a}))")
-            case "abs":
-                return _as(own, f"abs({_signed(a, dtype)})")
+            case "abs":  # to PoCL's own, the lowest value is undefined
+                a = self.held(a, dtype)
+                return _choice(infix(_signed(a, dtype), "<", "0"), _as(own, f"(-({a}))"), a)
             case "shr":
                 return _as(own, infix(_signed(a, dtype), ">>", b))
             case "max" | "min":

@@ -20,6 +20,7 @@ from crosskern.ir.expressions import Expr
 
 _ARITHMETIC = {"add": "+", "sub": "-", "mul": "*"}
 _BITWISE = {"and": "&", "or": "|", "xor": "^"}
+_ROUNDED = ("exact_add", "exact_sub", "exact_mul")
 _OF_WORDS = {"equal": "==", "less": "<"}
 
 _MAIN = """@compute @workgroup_size({})
@@ -91,6 +92,8 @@ class Wgsl(Printer):
         self._is_compact, self._packs_exactly = is_compact, packs_exactly
         self._salts: dict[Expr, int] = {}
         self._hoisted: dict[str, str] = {}
+        loads = (statement for statement in self.statements if isinstance(statement, ir.Load))
+        self._opaque = {load.variable for load in loads if load.memory.space in ("input", "shared")}
         # Other threads own the rest of a packed word.
         self._atomic = {
             s.memory
@@ -299,18 +302,21 @@ class Wgsl(Printer):
             return self._of_floats(expr, *arguments)
         return self._of_integers(op, dtype, *arguments)
 
+    def _is_opaque(self, expr: Expr) -> bool:
+        """Whether no compiler can know anything of its value."""
+        return expr.op in _ROUNDED or (expr.op == "variable" and expr.value in self._opaque)
+
     def _of_floats(self, expr: Expr, *arguments: str) -> str:
         op, texts = expr.op, list(arguments)
         if expr in self._salts:
             texts[0] = f"opaque({texts[0]}, {self._salts[expr]}u)"
-        if op.startswith("exact_"):
-            texts = [
-                f"rounded({t})" if e.op == "constant" else t
-                for t, e in zip(texts, expr.arguments, strict=True)
-            ]
-        if op in ("exact_add", "exact_sub", "exact_mul"):
-            left = f"opaque({texts[0]}, 2u)" if op == "exact_sub" else texts[0]
-            return f"rounded({infix(left, _ARITHMETIC[op[-3:]], texts[1])})"
+        if op.startswith("exact_"):  # a compiler would simplify `x * 0`, `x + 0`, `x - x` and `x / x`
+            if op in ("exact_sub", "exact_div") or not self._is_opaque(expr.arguments[0]):
+                texts[0] = f"opaque({texts[0]}, 2u)"
+            if not self._is_opaque(expr.arguments[1]):
+                texts[1] = f"opaque({texts[1]}, 4u)"
+        if op in _ROUNDED:
+            return f"rounded({infix(texts[0], _ARITHMETIC[op[-3:]], texts[1])})"
         if op in _ARITHMETIC:
             return infix(texts[0], _ARITHMETIC[op], texts[1])
         if op == "equal" and expr.arguments[0] is expr.arguments[1]:

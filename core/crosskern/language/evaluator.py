@@ -12,7 +12,18 @@ from typing import Any
 
 from ..ir.code import Body, If, Line
 from ..ir.errors import InvalidArgument, Unsupported
-from .numbers import Array, cast, common_type, is_number, is_typed, leaves, negation, rebuilt, truth
+from .numbers import (
+    Array,
+    cast,
+    common_type,
+    converted,
+    is_number,
+    is_typed,
+    leaves,
+    negation,
+    rebuilt,
+    truth,
+)
 from .source import Routine, position
 from .writer import Value, Writer, select
 
@@ -242,11 +253,16 @@ def _same(a: Any, b: Any) -> bool:
     return a is b or (type(a) is type(b) and not isinstance(a, Value | Array) and repr(a) == repr(b))
 
 
-def chosen(items: Sequence[Any], index: Value, first: int = 0) -> Any:
+def chosen(items: Sequence[Any], index: Value) -> Any:
     """The item at an index that is known only at run time, and is in range."""
-    if len(items) == 1:
-        return items[0]
-    half = len(items) // 2
-    return select(
-        index < first + half, chosen(items[:half], index, first), chosen(items[half:], index, first + half)
-    )
+    if all(isinstance(item, tuple | list) and len(item) == len(items[0]) for item in items):
+        return rebuilt(items[0], [chosen(column, index) for column in zip(*items, strict=True)])
+    if any(map(is_typed, items)):  # a literal takes the type of them all, and not its neighbour's
+        items = [converted(item, common_type(*items)) for item in items]
+
+    def among(start: int, stop: int) -> Any:
+        if (middle := (start + stop) // 2) == start:
+            return items[start]
+        return select(index < middle, among(start, middle), among(middle, stop))
+
+    return among(0, len(items))

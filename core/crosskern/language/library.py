@@ -67,7 +67,7 @@ def _extreme(plain: Callable[..., Any], name: str, *values: Any) -> Any:
 
 def _math(name: str, *values: Any) -> Any:
     if _is_static(values):
-        with suppress(ValueError, OverflowError):
+        with suppress(ValueError, ArithmeticError):
             return getattr(math, name)(*values)
     if name == "log" and len(values) == 2:
         return cast(_math("log", values[0]), FLOAT32) / _math("log", values[1])

@@ -216,7 +216,7 @@ def cast(value: Any, dtype: DType) -> Number:
     if not isinstance(value, Number):
         is_int = type_of(value) == INT32 and dtype.kind != "f"
         exact = (UINT64 if value >= 2**63 else INT64) if is_int else type_of(value * 1.0)
-        value = converted(value, wide if fits(value, wide) else exact)
+        value = converted(value, wide if fits(value, dtype) else exact)
     number: Number = value.cast(dtype).cast(wide)
     return number
 
@@ -237,6 +237,12 @@ def negation(value: Any) -> Any:
     return ~truth(value) if isinstance(value, Number) else not value
 
 
+def _is_open(operands: tuple[Any, ...]) -> bool:
+    """Whether their common type is that of a variable whose own is not known yet."""
+    is_decided = any(is_typed(operand) and operand.dtype != BOOL for operand in operands)
+    return not is_decided and any(isinstance(operand, Number) and operand.is_weak for operand in operands)
+
+
 def operate(name: str, *operands: Any) -> Number:
     """An operator of Python's, of which at least one operand is a `Number`."""
     first, last = operands[0], operands[-1]
@@ -254,7 +260,8 @@ def operate(name: str, *operands: Any) -> Number:
         dtype = INT32
     if (is_shift or name in _BITWISE) and FLOAT32 in map(type_of, operands):
         raise InvalidArgument("a bitwise operator gets float32; expected integers")
-    if not any(map(is_typed, operands)):  # no literal is too large while the type is open
+    if _is_open(operands[:1] if is_shift else operands) or not any(map(is_typed, operands)):
+        # No literal is too large until the type is known.
         dtype = INT64 if dtype == INT32 else dtype
         result = cast(first, dtype).apply(name, *(cast(other, dtype) for other in operands[1:]))
         return result if name in COMPARISONS else result.weakened()

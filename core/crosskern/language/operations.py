@@ -55,6 +55,8 @@ def _floor_divide(a: Expr, b: Expr) -> Expr:
 def _power(base: Expr, exponent: Expr) -> Expr:
     if base.dtype.kind == "f":
         return base.apply("pow", exponent)
+    if exponent.dtype == UINT64:  # from 2**62 on, powers repeat
+        exponent = exponent & 2**63 - 1 | exponent >> 63 << 62
     return base.cast(INT64).apply("pow", exponent.cast(INT64)).cast(base.dtype)
 
 
@@ -79,6 +81,15 @@ def _hypot(x: Expr, y: Expr) -> Expr:
     ratio = select(long.equals(0), long, short / long)
     is_infinite = abs(x).equals(math.inf) | abs(y).equals(math.inf)
     return select(is_infinite, x.like(math.inf), long * (ratio * ratio + 1).apply("sqrt"))
+
+
+def _cbrt(x: Expr) -> Expr:
+    """A step of Newton's makes up for the rounding of 1 / 3, so that a cube's root is whole."""
+    size = abs(x)
+    rough = size.apply("pow", 1 / 3)
+    excess = rough.apply("exact_sub", size.apply("exact_div", rough).apply("exact_div", rough))
+    is_usual = (size.like(0) < rough) & (rough < math.inf)
+    return _copysign(select(is_usual, rough.apply("exact_sub", excess * (1 / 3)), rough), x)
 
 
 def _log2(x: Expr) -> Expr:
@@ -118,7 +129,7 @@ _SPELLED: dict[str, Callable[..., Expr]] = {
     "log2": _log2,
     "log10": _log10,
     "exp2": lambda x: x.like(2).apply("pow", x),
-    "cbrt": lambda x: _copysign(abs(x).apply("pow", 1 / 3), x),
+    "cbrt": _cbrt,
     "erfc": _erfc,
     "isnan": Expr.is_nan,
     "isinf": lambda x: abs(x).equals(math.inf),

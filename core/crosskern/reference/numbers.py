@@ -12,7 +12,6 @@ import numpy as np
 
 from ..ir.dtypes import DType
 from ..language.numbers import Number
-from .scalars import OPERATIONS
 
 _OPERATORS: dict[str, Callable[..., Any]] = {
     "add": operator.add, "subtract": operator.sub, "multiply": operator.mul, "divide": operator.truediv,
@@ -37,8 +36,11 @@ class Scalar(Number):
             count = int(others[0].value)
             return Scalar(getattr(np, name)(self.value, self.dtype.type(count if 0 <= count < 64 else 64)))
         if name == "power" and self.dtype.kind != "f":
-            wide = (np.asarray(number.value).astype(np.int64) for number in (self, *others))
-            return Scalar(OPERATIONS["pow"](*wide).astype(self.dtype)[()])
+            base, exponent = int(self.value), int(others[0].value)
+            power = pow(base, exponent, 2**64) if exponent >= 0 or abs(base) == 1 else 0
+            return Scalar(np.uint64(power).astype(self.dtype))
+        if name == "power":  # NumPy's function takes a square root for 0.5, which differs at -0 and -inf
+            return Scalar(np.float32(np.float64(self.value) ** np.float64(others[0].value)))
         function = getattr(np, name, None) or getattr(math, name)
         return Scalar(np.float32(function(*(np.float64(number.value) for number in (self, *others)))))
 

@@ -28,7 +28,7 @@ conformance: $(VENV)/with-test drivers  ## ONNX's node tests and WebNN's cases, 
 platforms: $(VENV)/with-test  ## Windows and Arm under emulation, and other compilers; ARGS=--sample is quicker
 	$(BIN)/python -m tests.platforms $(ARGS)
 
-fuzz: $(VENV)/with-test drivers  ## damaged model files and random graphs; ARGS=--help lists the options
+fuzz: $(VENV)/with-test drivers  ## damaged model files, random graphs and kernels; ARGS=--help lists the options
 	$(BIN)/python -m tests.fuzz $(ARGS)
 
 bench: $(VENV)/with-bench  ## compare with ONNX Runtime; ARGS=--help lists the options

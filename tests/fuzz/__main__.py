@@ -1,4 +1,4 @@
-"""Look for faults. `--files 1 --graphs 0 --shapes 0 --seed S` repeats the file that was reported as S."""
+"""Look for faults. `--files 1 --seed S`, with 0 of the other kinds, repeats the file reported as S."""
 
 import argparse
 import os
@@ -8,7 +8,7 @@ from functools import partial
 
 import crosskern as ck
 
-from . import files, graphs, shapes
+from . import files, graphs, programs, shapes
 from .workers import FAULT, outcomes
 
 
@@ -17,6 +17,7 @@ def main():
     parser.add_argument("--files", type=int, default=5000, metavar="N", help="how many mutated model files")
     parser.add_argument("--graphs", type=int, default=3000, metavar="N", help="how many random graphs")
     parser.add_argument("--shapes", type=int, default=2000, metavar="N", help="how many of shape arithmetic")
+    parser.add_argument("--programs", type=int, default=2000, metavar="N", help="how many random kernels")
     parser.add_argument("--seed", type=int, default=0, help="the first trial's; the others count up from it")
     parser.add_argument("--workers", type=int, default=cores(), metavar="N", help="by default, one a core")
     devices = {info.name: info.device for info in ck.backends() if info.available}
@@ -33,6 +34,7 @@ def main():
             ("files", files.trial, options.files),
             ("graphs", graphs.trial, options.graphs),
             ("shapes", shapes.trial, options.shapes),
+            ("programs", programs.trial, options.programs),
         ]
     ]
     return any(failures)

@@ -126,3 +126,31 @@ def returns_around_a_barrier(y):
 def test_a_return_after_the_last_barrier_may_differ_between_threads(backend):
     found = returns_around_a_barrier(out=ck.Spec((12,), "int32"), workgroup=4, backend=backend)
     assert np.asarray(found).tolist() == [0, 0, 1, 2, 0, 0, 0, 0, 0, 8, 9, 10]
+
+
+@ck.kernel
+def passes_values_on(y, *, rounds):
+    (i,), (local,), (group,) = lang.index(), lang.local_index(), lang.group_index()
+    shared, value = lang.shared(4, "int32"), i
+    for turn in range(rounds):
+        lang.barrier()
+        shared[local] = value
+        lang.barrier()
+        if local != 0:
+            y[i] += shared[local - 1]
+        if turn == group:
+            break
+        if local == turn:
+            continue
+        value += 10
+    if local != 1:
+        y[i] += 1000
+
+
+def test_threads_part_ways_between_the_barriers_of_a_loop(backend):
+    found = passes_values_on(out=ck.Spec((16,), "int32"), workgroup=4, rounds=3, backend=backend)
+    expected, values = np.tile([1000, 0, 1000, 1000], (4, 1)), np.arange(16).reshape(4, 4)
+    for turn in range(3):
+        expected[turn:, 1:] += values[turn:, :-1]
+        values += 10 * (np.arange(4) != turn)
+    np.testing.assert_array_equal(found, expected.ravel())

@@ -48,6 +48,7 @@ class Program:
         self._local = tuple(f"l{axis}" for axis in range(len(grid)))
         self._fold, self._is_in_helper = self._pick(["add", "min", "max"]), True
         self._may_stray = random.random() < 0.15
+        self._nested_exchanges = 2  # PoCL can take minutes to compile many barriers in branches
         self.slots = 0
         self.tally = Array("tally", self._pick(ATOMIC), (random.randint(1, 5),))
         self.owned = [
@@ -133,7 +134,9 @@ class Program:
             if not self._is_in_helper:
                 kinds += [self._atomic, *[self._stray] * 3 * self._may_stray]
             kinds += [self._jump] * min(place.depth * 2, 4) * bool(place.jumps)
-            kinds += [self._share, self._fold_shared, self._peek] * 2 * bool(place.uniform)
+            kinds += (
+                [self._exchange] * 6 * bool(place.uniform and (self._nested_exchanges or not place.depth))
+            )
             self._pick(kinds)(place)
 
     def _body(self, place, most=2):
@@ -254,6 +257,10 @@ class Program:
         yield
         self._line("lang.barrier()")
 
+    def _exchange(self, place):
+        self._nested_exchanges -= bool(place.depth)
+        self._pick([self._share, self._fold_shared, self._peek])(place)
+
     def _share(self, place):
         terms = self._terms(place.scope)
         value = self._declare(place, kind := widened(self._shared.element), terms.number(kind))
@@ -344,6 +351,8 @@ class Program:
 
     def _unroll(self, place):
         inner, name = self._steering(place)[1], self._name("u")
+        if place.depth and inner.uniform:  # its barriers would be repeated
+            inner = inner.but(uniform=None, jumps=())
         inner.scope.literals.append(name)
         with self._block(f"for {name} in {self._pick(['lang.unroll(range(2))', 'lang.unroll((4, 0, 1))'])}"):
             self._rounds(inner.but(depth=max(inner.depth, _DEEPEST - 1)), {})

@@ -111,7 +111,9 @@ def test_int64_is_never_narrowed():
 
 
 def test_float64_is_exact_or_refused(backend):
-    widened = ck.compile(lambda x: ops.cast(ops.cast(x, to="float64") + 1e-10 - 1, to="float32"))
+    widened = ck.compile(
+        lambda x: ops.cast(ops.cast(x, to="float64") + 1e-10 - 1, to="float32"), math="strict"
+    )
     if backend in GPUS:
         with pytest.raises(ck.Unsupported, match="float64"):
             widened(floats([1]))

@@ -236,7 +236,7 @@ def test_older_opsets_truncate_real_functions_of_integers(gpu, name, opset, attr
     proto = model([node(name, "x", "y", **attributes)], {"x": x}, opset=opset)
     assert_equal(ck.load(proto, backend="cpu")(x), np.array(expected, "int32"))
     with pytest.raises(ck.Unsupported, match="float64"):
-        ck.load(proto, backend=gpu)(x)
+        ck.load(proto, backend=gpu, math="strict")(x)
 
 
 def test_lrn_has_the_limit_of_any_window():

@@ -163,9 +163,11 @@ def test_a_scale_stands_for_the_simplest_ratio():
     assert ops.resize(np.arange(10), scales=floats([0.7])).shape == (7,)
 
 
-def test_a_crop_shortens_a_scaled_axis():
+def test_a_crop_does_not_shorten_a_scaled_axis():
     attributes = dict(mode="linear", coordinate_transformation_mode="tf_crop_and_resize")
-    assert_equal(ops.resize(floats(range(5)), (0.5, 1), (2,), **attributes), floats([2, 2.5, 3, 3.5, 4]))
+    assert_equal(
+        ops.resize(floats(range(5)), (0.5, 1), (1.8125,), **attributes), np.linspace(2, 4, 9, dtype="f4")
+    )
 
 
 def test_interpolated_integers_round_and_saturate():

@@ -19,7 +19,6 @@ from typing import Any
 from ..ir.code import Line
 from ..ir.errors import Unsupported
 
-
 # Held to parse, which Python 3.11 cannot do in two threads at once, and to compile a user's kernel.
 lock = threading.RLock()
 if sys.platform != "win32":

@@ -18,6 +18,7 @@ from crosskern.gpu.reading import code_of
 from crosskern.ir.dtypes import Array
 from crosskern.ir.errors import BackendUnavailable
 
+from .barriers import with_plain_barriers
 from .printer import OpenClC
 from .transfers import Transfers
 
@@ -131,8 +132,11 @@ class Device(device.Device):
             return float(max(nanoseconds, self.adapter.profiling_timer_resolution, 1)) / 1e9
 
     def source(self, kernel: Kernel) -> str:
+        code = code_of(kernel, self.compact)
+        if self.is_software:
+            code.body = with_plain_barriers(code.body)
         # On a CPU, unrolled loops only slow the compiler.
-        return OpenClC(kernel, code_of(kernel, self.compact), unrolls=not self.is_software).source()
+        return OpenClC(kernel, code, unrolls=not self.is_software).source()
 
     def _compile(self, kernel: Kernel) -> tuple[Any, int]:
         options = _build_options(self.adapter.platform.version)

@@ -108,7 +108,7 @@ class OpenClC(Printer):
         return f"// {stem(kernel.name)}\n{pragma}{_prelude().needed_by(text)}\n\n{text}\n"
 
     def declare(self, name: str, dtype: DType, value: str | None, is_mutable: bool) -> None:
-        self.line(f"{'' if is_mutable else 'const '}{_type(dtype)} {name}{f' = {value}' if value else ''};")
+        self.line(f"{_type(dtype)} {name}{f' = {value}' if value else ''};")
 
     def signature(self, function: Function) -> str:
         parameters = [

@@ -8,7 +8,6 @@ from ..ir.code import (
     CUT_SHORT,
     Assign,
     Atomic,
-    Barrier,
     Body,
     Break,
     Check,
@@ -94,13 +93,6 @@ def _notice_cut_loops(is_sound: Variable, site: Variable) -> None:
         own.body += [Assign(is_sound, constant(False, BOOL)), Assign(site, expr_of(CUT_SHORT))]
 
 
-def _closed(branch: Body) -> Body:
-    """After a barrier in a branch, PoCL sends all threads the first one's way, unless another ends it."""
-    end = len(branch) - any(isinstance(statement, Break) for statement in branch)
-    is_open = any(map(synchronises, branch)) and not isinstance(branch[end - 1], Barrier)
-    return [*branch[:end], Barrier(), *branch[end:]] if is_open else branch
-
-
 def _guarded(body: Body, is_sound: Variable, site: Variable) -> Body:
     """A copy without Checks. A thread that fails one goes on, to meet its barriers and spare a branch.
 
@@ -130,8 +122,6 @@ def _guarded(body: Body, is_sound: Variable, site: Variable) -> Body:
                 }
                 if isinstance(statement, Loop) and not synchronises(statement):
                     inner["body"].insert(0, If(~is_sound.expr, [Break()]))
-                if isinstance(statement, If):
-                    inner = {name: _closed(branch) for name, branch in inner.items()}
                 copied.append(statement if isinstance(statement, Break) else replace(statement, **inner))  # type: ignore[type-var]
                 noted = None if inner else noted
         is_checked = isinstance(statement, Check)

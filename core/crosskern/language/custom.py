@@ -27,7 +27,7 @@ from ..ir.code import (
 )
 from ..ir.dtypes import BOOL, INT32, UINT32, UINT64, DType, working
 from ..ir.errors import Error, InvalidArgument, Unsupported
-from ..ir.expressions import Expr
+from ..ir.expressions import Expr, constant
 from ..ir.flow import influence
 from . import capture
 from .capture import Foreign, Table, with_types
@@ -83,8 +83,8 @@ def compiled(routine: Routine, variant: Variant) -> Compiled:
             break
         inference.begin()
     code = Code(routine.name, body, reader.memories, reader.places, list(reader.sites))
-    _settle_barriers(code)
-    needs_cleared = tuple(not output.cleared_by_its_threads(body) for output in reader.outputs)
+    _settle_barriers(code)  # first, since what a thread loads counts as differing between threads
+    needs_cleared = tuple(not output.hold_in_a_variable(body) for output in reader.outputs)
     return Compiled(routine, variant, code, inference.types, needs_cleared)
 
 
@@ -272,21 +272,14 @@ class _Checked(Array):
         own: tuple[Variable, ...] | None,  # the index of a thread's own element, if the array spans the grid
     ) -> None:
         super().__init__(memory.name or "it", memory.space, shape, dtype)
-        self.memory, self._reader, self._strides, self._offset, self._own = (
-            memory,
-            reader,
-            strides,
-            offset,
-            own,
-        )
-        self._is_shared_out = own is not None  # whether each thread has used only its own element
-        if own is not None:
-            self._zero = Store(memory, self._place([Value(v.expr) for v in own]), expr_of(0, working(dtype)))
+        self.memory, self._reader, self._own = memory, reader, own
+        self._strides, self._offset = strides, offset
+        self._own_place = None if own is None else self._place([Value(variable.expr) for variable in own])
 
     def _at(self, index: Sequence[Any]) -> Expr:
         variables = [at.expr.value if isinstance(at, Value) else None for at in index]
         if self._own is None or any(a is not b for a, b in zip(variables, self._own, strict=True)):
-            self._is_shared_out = False
+            self._own_place = None  # not every thread keeps to its own element
             self._reader.check(index := self._reader.named("at", index), self.shape)
         return self._place(index)
 
@@ -307,11 +300,21 @@ class _Checked(Array):
         self._reader.add(Atomic(old, fold, self.memory, self._at(index), expr_of(value)))
         return Value(old.expr)
 
-    def cleared_by_its_threads(self, body: Body) -> bool:
-        """Where each thread has an element of its own, it is spared a pass that writes zeros."""
-        if self._own is None or not self._is_shared_out:
+    def hold_in_a_variable(self, body: Body) -> bool:
+        """If each thread uses only its own element, it stores that once, at its end. No pass writes zeros."""
+        uses = [s for s in ir.walk(body) if getattr(s, "memory", None) is self.memory]
+        if self._own_place is None or any(isinstance(use, Atomic) for use in uses):
             return False
-        uses = (top for top in body if any(getattr(s, "memory", None) is self.memory for s in ir.walk([top])))
-        if not isinstance(next(uses, None), Store):
-            body.insert(0, self._zero)
+        held = Variable(self.name, working(self.dtype), is_mutable=True)
+        for inner in [body, *(inner for statement in ir.walk(body) for inner in statement.bodies)]:
+            for place, statement in enumerate(inner):
+                if isinstance(statement, Load) and statement in uses:
+                    inner[place] = ir.Let(statement.variable, held.expr)
+                elif isinstance(statement, Store) and statement in uses:
+                    inner[place] = ir.Assign(held, statement.value)
+        body[:] = [
+            ir.Let(held, constant(0, held.dtype)),
+            *body,
+            Store(self.memory, self._own_place, held.expr),
+        ]
         return True

@@ -100,7 +100,7 @@ def test_an_input_that_is_listed_twice_is_refused():
 
 def test_all_unsupported_nodes_are_listed_at_once(backend):
     nodes = [
-        node("SequenceConstruct", "x", "a", name="first"),
+        node("StringConcat", "x x", "a", name="first"),
         node("Relu", "a", "b", name="fine"),
         node("Relu", "b", "c", name="second", domain="com.example"),
         node("Cast", "c", "d", name="third", to=onnx.TensorProto.STRING),
@@ -116,7 +116,7 @@ def test_what_only_a_gpu_refuses_is_listed_with_the_rest(gpu):
     nodes = [
         node("Cast", "x", "wide", name="widen", to=onnx.TensorProto.DOUBLE),
         node("Neg", "wide", "y", name="negate"),
-        node("SequenceConstruct", "x", "z", name="sequence"),
+        node("StringNormalizer", "x", "z", name="text"),
     ]
     with pytest.raises(ck.Unsupported) as caught:
         ck.load(model(nodes, {"x": Spec(("n", 3), "float32")}, ["y", "z"]), backend=gpu)
@@ -167,7 +167,7 @@ def test_an_input_of_another_width_is_converted(backend):
         ({"c": X}, "'c' is unknown"),
         ({"a": values(2, 4)}, r"'a' has shape \(2, 4\); expected \('n', 3\)"),
         ({"a": values(3)}, r"'a' has shape \(3,\)"),
-        ({"b": np.zeros(5, "int32")}, "'b' .*n is 2"),
+        ({"b": np.zeros((5, 1), "int32")}, r"'b' has shape \(5, 1\)"),
         ({"a": X.astype("int32")}, "'a' is int32; expected float32"),
         ({"b": floats([0, 1])}, "'b' is float32; expected int32"),
         ({"b": np.array([0, 2**31])}, "'b' holds 2147483648"),

@@ -146,7 +146,7 @@ def opencl_jobs(batches: Sequence[int], threads: int) -> Iterator[Job]:
 def _kernel_jobs(backend: str) -> Iterator[Job]:
     for name, subject in own_kernels.SUBJECTS.items():
         if subject.in_cuda:
-            yield Job(backend, "own kernels", name, partial(own_kernels.on_gpu, subject, backend), GPU_PACE)
+            yield Job(backend, "own kernels", name, partial(own_kernels.on_gpu, name, backend), GPU_PACE)
 
 
 def _builder_jobs(backend: str, batches: Sequence[int], threads: int, pace: Pace) -> Iterator[Job]:

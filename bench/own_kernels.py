@@ -1,4 +1,4 @@
-"""Kernels as a user writes them, beside the same loops under `numba.njit` and in `numba.cuda`."""
+"""Kernels as a user writes them, beside the same loops under `numba.njit`, in `numba.cuda` and in CUDA C."""
 
 import math
 from collections.abc import Callable
@@ -122,6 +122,67 @@ def _histogram_in_cuda(cuda: Any, x: Array) -> tuple[Callable[[], None], Any]:
     return partial(kernel[math.ceil(x.size / 256), 256], cuda.to_device(x), counts), counts
 
 
+_IN_CUDA_C = """
+#define AT(i, j) x[(i) * columns + (j)]
+#define STENCIL(name) extern "C" __global__ void name(const float *x, float *out, int rows, int columns)
+#define PLACE int j = blockIdx.x * 32 + threadIdx.x, i = blockIdx.y * 8 + threadIdx.y
+
+__device__ float3 ordered(float a, float b, float c) {
+    float low = fminf(a, b), high = fmaxf(a, b);
+    return make_float3(fminf(low, c), fmaxf(low, fminf(high, c)), fmaxf(high, c));
+}
+
+STENCIL(median) {
+    PLACE;
+    int up = max(i - 1, 0), down = min(i + 1, rows - 1);
+    int left = max(j - 1, 0), right = min(j + 1, columns - 1);
+    float3 a = ordered(AT(up, left), AT(up, j), AT(up, right));
+    float3 b = ordered(AT(i, left), AT(i, j), AT(i, right));
+    float3 c = ordered(AT(down, left), AT(down, j), AT(down, right));
+    float low = fmaxf(fmaxf(a.x, b.x), c.x), high = fminf(fminf(a.z, b.z), c.z);
+    out[i * columns + j] = ordered(low, ordered(a.y, b.y, c.y).y, high).y;
+}
+
+STENCIL(laplacian) {
+    PLACE;
+    float sum = 0;
+    if (0 < i && i < rows - 1 && 0 < j && j < columns - 1)
+        sum = AT(i - 1, j) + AT(i + 1, j) + AT(i, j - 1) + AT(i, j + 1) - 4 * AT(i, j);
+    out[i * columns + j] = sum;
+}
+
+extern "C" __global__ void histogram(const float *x, int *counts, float low, float width, int bins) {
+    float at = floorf((x[blockIdx.x * 256 + threadIdx.x] - low) / width);
+    if (0 <= at && at < bins) atomicAdd(counts + (int)at, 1);
+}
+"""
+
+
+def _in_cupy(name: str, array: Array, expected: Array) -> Entry:
+    """For sizes that are whole blocks."""
+    try:
+        import cupy
+    except ImportError:
+        raise Absent("CuPy is not installed") from None
+    x, out = cupy.asarray(array), cupy.zeros(expected.shape, expected.dtype)
+    if name == "histogram":
+        sizes: Any = (x.size // 256,), (256,), (x, out, np.float32(LOW), WIDTH, np.int32(BINS))
+    else:
+        sizes = (x.shape[1] // 32, x.shape[0] // 8), (32, 8), (x, out, *map(np.int32, x.shape))
+    launch = partial(cupy.RawKernel(_IN_CUDA_C, name), *sizes)
+    launch()
+    return Entry(relative_error(out.get(), expected), _queued(launch, cupy.cuda.Device().synchronize), QUEUED)
+
+
+def _queued(launch: Callable[[], Any], wait: Callable[[], Any] | None = None) -> Callable[[], None]:
+    def call() -> None:
+        for _ in range(QUEUED):
+            result = launch()
+        (wait or result.wait)()
+
+    return call
+
+
 class Subject(NamedTuple):
     operator: Callable[..., Any]
     loops: Callable[..., Array]
@@ -172,34 +233,23 @@ def on_cpu(subject: Subject) -> Engines:
     return {"cpu": partial(entry, partial(subject.operator, backend="cpu")), "numba": partial(entry, peer)}
 
 
-def on_gpu(subject: Subject, backend: str) -> Engines:
+def on_gpu(name: str, backend: str) -> Engines:
     """The arrays stay on the device."""
+    subject = SUBJECTS[name]
     [array] = _arrays([subject.gpu_shape])
     expected = numba.njit(subject.loops, parallel=True)(array)
 
     def ours() -> Entry:
         launch = partial(subject.operator, ck.tensor(array, backend=backend))
+        return Entry(relative_error(launch().numpy(), expected), _queued(launch), QUEUED)
 
-        def call() -> None:
-            for _ in range(QUEUED - 1):
-                launch()
-            launch().wait()
-
-        return Entry(relative_error(launch().numpy(), expected), call, QUEUED)
-
-    def in_cuda() -> Entry:
+    def in_numba() -> Entry:
         from numba import cuda
 
         if not (subject.in_cuda and cuda.is_available()):
             raise Absent("numba finds no CUDA")
         launch, out = subject.in_cuda(cuda, array)
-
-        def call() -> None:
-            for _ in range(QUEUED):
-                launch()
-            cuda.synchronize()
-
         launch()
-        return Entry(relative_error(out.copy_to_host(), expected), call, QUEUED)
+        return Entry(relative_error(out.copy_to_host(), expected), _queued(launch, cuda.synchronize), QUEUED)
 
-    return {backend: ours, "numba.cuda": in_cuda}
+    return {backend: ours, "numba.cuda": in_numba, "CuPy": partial(_in_cupy, name, array, expected)}

@@ -65,7 +65,7 @@ def attention(
     """
     *outer, rows, _ = out.shape
     *batch, block = unravel(workgroup(), (*outer, blocks))
-    seat, own_slice = thread() % QUERIES, thread() // QUERIES
+    seat, own_slice = thread() % QUERIES, thread() // QUERIES % SLICES  # which tells a compiler its range
     row = min(block * QUERIES + seat, rows - 1)
     key_rows, value_rows = k[*batch], operands[-1][*batch]
     key_tile, value_tile = shared(TILE * deep, _FOUR), shared(max(TILE, QUERIES) * wide, _FOUR)

@@ -1,6 +1,7 @@
 """Matmul and Conv. In a Conv the left operand has a row for each pixel, and a column for a tap's channel."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ...ir.code import quad
@@ -37,7 +38,10 @@ class Spot(NamedTuple):
 
 
 class Left(NamedTuple):
+    """`view` has no offset: a thread adds `start` once for each row, and not for each load."""
+
     view: Strided
+    start: Int
     slides: Sequence[Slide]
     extents: Sequence[Int]
     channels: Int
@@ -45,7 +49,7 @@ class Left(NamedTuple):
     def row(self, row: Int) -> Spot:
         image, *pixel = unravel(row, (None, *[slide.outputs for slide in self.slides]))
         cell = [at * slide.stride - slide.before for at, slide in zip(pixel, self.slides, strict=True)]
-        return Spot(self.view.distance((image, *cell)), cell)
+        return Spot(self.start + self.view.distance((image, *cell)), cell)
 
     def column(self, k: Int) -> Spot:
         *tap, channel = unravel(k, (*[slide.taps for slide in self.slides], self.channels))
@@ -57,6 +61,10 @@ class Left(NamedTuple):
         return every(
             within(a + b, size) for a, b, size in zip(row.cell, column.cell, self.extents, strict=True)
         )
+
+
+def _left(view: Strided, geometry: dict[str, Any]) -> Left:
+    return Left(replace(view, offset=0), view.offset, **geometry)
 
 
 def product(
@@ -74,7 +82,7 @@ def product(
     if thread_number() >= count:
         return
     *batch, i, j = unravel(thread_number(), out.shape)
-    left = Left(a[*batch], **geometry)
+    left = _left(a[*batch], geometry)
     row, zero = left.row(i), constant(0, dtype)
     total = zero
     for k in range(depth):
@@ -108,7 +116,7 @@ def tiled_product(
     grid = (rows + (tile.rows - 1)) // tile.rows, (columns + (tile.columns - 1)) // tile.columns
     *batch, tile_row, tile_column = unravel(workgroup(), (*outer, *grid))
     top, first_column = tile_row * tile.rows, tile_column * tile.columns
-    left, right, four = Left(a[*batch], **geometry), b[*batch], quad(working(dtype))
+    left, right, four = _left(a[*batch], geometry), b[*batch], quad(working(dtype))
     deep, wide = tile.depth // 4, tile.columns // 4
     down, across = tile.rows // tile.thread_rows, tile.columns // tile.thread_columns
     own_quads, is_sliced = tile.thread_columns // 4, tile.slices > 1

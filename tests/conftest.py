@@ -10,6 +10,9 @@ from tests import variants
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
+# Compiling is most of a test's time, so `make test` has one in so many of the cases on each of these.
+QUICK_SHARES = {"opencl": 24, "webgpu": 10, "cpu": 6}
+
 collect_ignore = [] if "opencl" in variants.GPUS else ["backends/test_opencl.py"]
 
 settings.register_profile(
@@ -21,10 +24,10 @@ settings.load_profile("seeded")
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if sampled := item.get_closest_marker("sampled"):
-            every = next((n for part, n in sampled.kwargs.items() if part in item.name), *sampled.args or [1])
-            if zlib.crc32(item.name.encode()) % every:
-                item.add_marker("exhaustive")
+        case = item.name.partition("[")[2]
+        every = next((count for backend, count in QUICK_SHARES.items() if backend in case), 1)
+        if zlib.crc32(item.name.encode()) % every:
+            item.add_marker("exhaustive")
 
 
 @pytest.fixture(autouse=True)

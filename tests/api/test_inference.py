@@ -16,6 +16,7 @@ def f32(*shape):
 COUNTING = "nonzero", "compress", "unique", "non_max_suppression"  # a size that depends on data is None
 
 
+@pytest.mark.exhaustive
 def test_infer_gives_the_spec_of_each_case():
     for case in CASES:
         inferred = ck.infer(getattr(ops, case.operator), *case.inputs, **case.attributes)

@@ -69,6 +69,7 @@ def test_a_comparison_is_refused_or_of_elements_but_never_of_identity(sign, expe
         assert_equal(ops.where(sign(t, 0), 9, t), floats(expected))
 
 
+@pytest.mark.exhaustive
 @examples(200)
 @given(basic_indices((4, 1, 5), allow_newaxis=True))
 def test_slicing_is_that_of_numpy(index):

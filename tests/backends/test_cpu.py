@@ -27,6 +27,7 @@ def python(*arguments, **environment):
     )
 
 
+@pytest.mark.exhaustive
 def test_the_number_of_threads_changes_no_bit():
     network, feeds = networks.squeezenet(), networks.image_feeds(2)
     one, five = (ck.load(network, backend="cpu", threads=count).run(feeds)["logits"] for count in (1, 5))
@@ -46,6 +47,7 @@ def test_a_new_length_compiles_no_kernel():
 TARGETS = [("generic", "")] + [("haswell", "+avx2,+fma,+f16c")] * (platform.machine() in ("x86_64", "AMD64"))
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(("name", "features"), TARGETS)
 def test_the_kernels_are_right_on_other_instruction_sets(name, features):
     cases = "cpu-tuned and (float16 or conv or softmax or pool)"
@@ -78,6 +80,7 @@ def test_winograd_is_used_only_where_math_is_fast(size):
         assert not hidden.any()
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
 @pytest.mark.parametrize("strides", [1, 2])
 @pytest.mark.parametrize("pool", [ck.ops.max_pool, ck.ops.average_pool])
@@ -102,6 +105,7 @@ def test_only_so_many_kernels_are_compiled_for_their_shape(monkeypatch):
     assert counts[0] == counts[2]
 
 
+@pytest.mark.exhaustive
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot fork")
 def test_helpers_sleep_when_idle_and_a_forked_child_gets_its_own():
     program = """
@@ -131,6 +135,7 @@ def test_an_arm_cpu_gets_its_best_product_of_bytes(name, instruction):
     assert host.byte_dot == instruction
 
 
+@pytest.mark.exhaustive
 def test_the_kernels_compile_for_neon(monkeypatch):
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()

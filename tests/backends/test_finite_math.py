@@ -40,6 +40,7 @@ def finite():
     return variants.register(variants.FINITE)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("case", [case for case in CASES if meets_infinities(case)], ids=repr)
 def test_case(case, finite):
     cross_check(case, finite)

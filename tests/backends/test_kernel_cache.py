@@ -22,6 +22,8 @@ from crosskern_cpu.program import CpuProgram
 from examples.kernels import histogram, matmul
 from tests.arrays import values
 
+pytestmark = pytest.mark.exhaustive
+
 RELU = "import crosskern as ck; assert ck.ops.relu([-1.0, 2.0], backend='cpu').tolist() == [0, 2]"
 NAME = store.PREFIX + "00"
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX permissions and signals")

@@ -32,16 +32,19 @@ def devices(prelude="", **environment):
     return {found["name"]: found for found in json.loads(output)}
 
 
+@pytest.mark.exhaustive
 def test_without_pyopencl_it_says_what_to_install():
     found = devices("sys.modules['pyopencl'] = None")
     assert "pip install 'crosskern[opencl]'" in found["opencl"]["reason"] and found["cpu"]["available"]
 
 
+@pytest.mark.exhaustive
 def test_without_a_driver_it_says_what_to_install():
     found = devices("import pyopencl; pyopencl.get_platforms = list")
     assert "pocl-opencl-icd" in found["opencl"]["reason"] and found["cpu"]["available"]
 
 
+@pytest.mark.exhaustive
 def test_pocl_without_a_cache_folder_says_how_to_give_it_one(tmp_path):
     (blocked := tmp_path / "a file").touch()
     found = devices(POCL_CACHE_DIR=str(blocked / "cache"))["opencl"]
@@ -50,6 +53,7 @@ def test_pocl_without_a_cache_folder_says_how_to_give_it_one(tmp_path):
     )
 
 
+@pytest.mark.exhaustive
 def test_a_pyopencl_that_does_not_load_is_only_unavailable():
     found = devices("sys.modules['pyopencl._cl'] = None")
     assert "pyopencl does not load" in found["opencl"]["reason"] and found["cpu"]["available"]
@@ -155,6 +159,7 @@ def test_work_that_the_driver_reports_as_failed_is_an_error(device, monkeypatch,
     np.testing.assert_array_equal(np.asarray(model(given)), x @ x)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("release", "optimises"), [("3.1+debian", True), ("5.0+debian", False), ("6.0", False), ("7.1", True)]
 )

@@ -1,11 +1,14 @@
 """Every backend answers random calls as `reference` does."""
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tests import strategies
 from tests.calls import cross_check
 from tests.strategies import examples, in_either_layout
+
+pytestmark = pytest.mark.exhaustive
 
 
 @examples(16)

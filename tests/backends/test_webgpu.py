@@ -24,6 +24,7 @@ def test_a_loop_that_the_driver_would_cut_short_is_refused(monkeypatch):
         ck.ops.max_pool(np.ones((1, 1, 70000), "float32"), kernel_shape=70000, backend="webgpu")
 
 
+@pytest.mark.exhaustive
 def test_a_steady_run_is_one_submit_and_allocates_nothing():
     model, feeds = ck.load(networks.squeezenet(side=35), backend="webgpu"), {"input": integers(1, 3, 35, 35)}
     for _ in range(3):
@@ -101,6 +102,7 @@ def test_a_card_comes_first_with_vulkan_and_the_best_card_comes_first(monkeypatc
     ]
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     "touch", ["logger.setLevel(logging.ERROR)", "logger.addHandler(logging.NullHandler())"]
 )
@@ -117,6 +119,7 @@ assert set(handlers) <= set(logger.handlers)
     subprocess.run([sys.executable, "-c", program], check=True, timeout=300)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("ask", [ck.Tensor.wait, ck.Tensor.numpy])
 def test_a_wait_comes_back_to_python_while_work_is_under_way(ask, monkeypatch):
     """That is where Ctrl-C is noticed. A wait inside wgpu would find the work done at its first look."""

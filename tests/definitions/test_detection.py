@@ -38,6 +38,7 @@ def test_onnx_runtime_agrees(settings, centred):
     check(proto, ck.load(proto, backend="reference"), 2, 3, 150)
 
 
+@pytest.mark.exhaustive
 def test_one_plan_serves_any_number_of_boxes(backend, monkeypatch):
     proto = detector(INT64_MAX, 0.31, -1.5)
     loaded = ck.load(proto, backend=backend)

@@ -7,6 +7,7 @@ import itertools
 import math
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -94,6 +95,7 @@ def assert_in_both_layouts(case, expected):
     assert_close(case.in_nhwc().on("reference"), moved)
 
 
+@pytest.mark.exhaustive
 @examples(300)
 @given(strategies.pools(FEW_CHANNELS, ranks=(1, 2, 3, 4)))
 def test_pooling(case):

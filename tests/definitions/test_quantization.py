@@ -235,6 +235,7 @@ def test_a_statically_quantized_network(form, device, tmp_path):
         assert steps.max() <= (form == "QDQ") and steps.mean() < 1e-3, name
 
 
+@pytest.mark.exhaustive
 @pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="the instructions are x86's")
 @pytest.mark.parametrize(("name", "features"), [("generic", ""), ("haswell", "+avx2,+fma,+f16c")])
 def test_the_products_are_exact_without_vnni(name, features):

@@ -14,6 +14,8 @@ from crosskern.definitions.parameters import Takes
 from tests.arrays import assert_close
 from tests.cases import CASES
 
+pytestmark = pytest.mark.exhaustive
+
 BY_NAME = {operator.name: operator for operator in OPERATORS.values()}
 MOST_ELEMENTS = 3000
 

@@ -192,6 +192,7 @@ def test_nearest_by_a_whole_factor_is_one_copy_that_keeps_channels_last(monkeypa
     assert steps[1].operands[0].strides[-1] == steps[2].operands[0].strides[-1] == 1
 
 
+@pytest.mark.exhaustive
 def test_resizing_to_the_size_of_another_image(backend):
     nodes = [node("Shape", "like", "sizes"), node("Resize", ["x", "", "", "sizes"], "y", mode="linear")]
     inputs = {"x": Spec(("n", 2, "h", "w"), "float32"), "like": Spec(("n", 2, "rows", "columns"), "float32")}

@@ -102,6 +102,7 @@ def test_a_lone_aligned_cell_lies_where_onnx_runtime_has_it():
     assert_as_in_onnx_runtime(proto, "reference", {"t": values(1, 2, 3), "s": np.array([1, 1, 1, 2])})
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("reduction", ["none", "sum", "mean"])
 @pytest.mark.parametrize("is_weighted", [False, True])
 @pytest.mark.parametrize("op_type", ["NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"])
@@ -166,6 +167,7 @@ def test_gated_units(op_type, attributes, gate, setting):
     holds(op_type, lambda a, b: [gate(a) * b], calls, setting, **attributes)
 
 
+@pytest.mark.exhaustive
 def test_grouped_matmul(setting):
     def oracle(x, weights, groups, bias):
         return [np.einsum("mk,mskn->msn", x, weights[groups]) + bias[groups]]

@@ -10,6 +10,8 @@ from bench import networks, peers
 from bench.arrays import TOLERANCE, relative_error
 from tests.variants import COMPILING
 
+pytestmark = pytest.mark.exhaustive
+
 each_backend = pytest.mark.parametrize("backend", COMPILING)
 each_layout = pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
 each_mobile_network = pytest.mark.parametrize("network", [networks.mobilenet_v2, networks.squeezenet])

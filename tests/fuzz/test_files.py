@@ -11,6 +11,8 @@ from tests.fuzz import files, mutants, workers
 from tests.fuzz.workers import FAULT, outcomes
 from tests.models import model, node
 
+pytestmark = pytest.mark.exhaustive
+
 
 def test_the_originals_run():
     assert {files.refusal(proto, "reference") for proto in mutants.originals()} == {None}

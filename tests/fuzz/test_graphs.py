@@ -5,6 +5,8 @@ import pytest
 import crosskern as ck
 from tests.fuzz.graphs import trial
 
+pytestmark = pytest.mark.exhaustive
+
 # A pole, a sign at a near tie, x - x, a cast after a folded scale, and float16 that fusion does not round.
 DELICATE = 810, 2741, 1305, 2522, 108, 806, 1843
 

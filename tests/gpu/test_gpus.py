@@ -161,6 +161,7 @@ def is_interrupted_somewhere_new(work, tried):
     return False
 
 
+@pytest.mark.exhaustive
 def test_ctrl_c_at_any_line_leaves_results_and_faults_right(gpu, monkeypatch):
     monkeypatch.setattr(faults, "_ENTRIES", 4)
     name, table, random = variants.with_limit(gpu, 2**20 + 32), integers(10), np.random.default_rng(0)

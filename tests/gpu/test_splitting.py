@@ -129,12 +129,14 @@ CALLS = [
 ]
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("limit", [512, 784, LIMIT])
 @pytest.mark.parametrize("case", CALLS, ids=repr)
 def test_calls_in_numpy(case, limit):
     cross_check(case, in_numpy(limit))
 
 
+@pytest.mark.exhaustive
 @examples(40)
 @given(limit=st.sampled_from([304, 512, 1040]), **graphs)
 def test_random_graphs_in_numpy(limit, steps, shape, kept):

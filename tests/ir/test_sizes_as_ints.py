@@ -127,6 +127,7 @@ def test_a_size_that_is_kept_from_one_trace_is_a_number_in_the_next():
     assert_equal(ck.ops.mul(values(4), three), values(4) * 3)
 
 
+@pytest.mark.exhaustive
 def test_a_long_sum_of_sizes_is_right_at_another_shape():
     scope = Scope()
     sizes = [scope.dimension(str(number), 1) for number in range(40_000)]

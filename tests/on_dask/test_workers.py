@@ -19,6 +19,8 @@ from tests.arrays import assert_close, assert_equal
 from tests.clusters import LOOPBACK, local_cluster
 from tests.on_dask.common import W, X, Y, blocks, compiled, dense
 
+pytestmark = pytest.mark.exhaustive
+
 LARGE = np.random.default_rng(0).standard_normal((3, 100_000), "float32")
 
 

@@ -12,6 +12,8 @@ from tests.graph_steps import STEPS
 from tests.strategies import examples
 from tests.variants import COMPILING
 
+pytestmark = pytest.mark.exhaustive
+
 graphs = dict(
     steps=st.lists(st.tuples(st.sampled_from(STEPS), st.integers(0, 999)), min_size=3, max_size=6),
     shape=st.sampled_from([(3, 5, 5), (4, 4, 8), (8, 3, 1), (1, 6, 2)]),

@@ -150,6 +150,7 @@ def test_a_wrong_answer_at_a_random_length_is_caught(monkeypatch):
     assert lengths.random_lengths(1, count=1).status == "wrong"
 
 
+@pytest.mark.exhaustive
 def test_the_peak_memory_of_a_process_is_not_its_parents():
     ballast = np.ones(500_000_000, np.uint8)
     figures = whole_process.peak_memory(operator_cases(1)["add"]()).figures

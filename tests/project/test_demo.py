@@ -10,6 +10,8 @@ import pytest
 
 from tests.variants import COMPILING
 
+pytestmark = pytest.mark.exhaustive
+
 DEMO = Path(__file__).parents[2] / "examples" / "classify.py"
 
 

@@ -48,6 +48,7 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
         exec(compile(example, tmp_path / file, "exec"), names)
 
 
+@pytest.mark.exhaustive
 def test_the_example_for_a_scheduler_runs(tmp_path, monkeypatch):
     example, _ = examples_of("docs/dask.md")
     [address] = re.findall(r"tcp://[\w:]+", example)
@@ -59,6 +60,7 @@ def test_the_example_for_a_scheduler_runs(tmp_path, monkeypatch):
     assert names["labels"].shape == (20,)
 
 
+@pytest.mark.exhaustive
 def test_the_example_for_a_refused_model_runs():
     _, example = examples_of("docs/dask.md")
     model = ck.load(networks.seeded_quantized_minilm(), backend="reference")

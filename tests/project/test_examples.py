@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.exhaustive
+
 EMBED = Path(__file__).parents[2] / "examples" / "embed.py"
 
 

@@ -9,6 +9,8 @@ import pytest
 
 from tests import variants
 
+pytestmark = pytest.mark.exhaustive
+
 ROOT = Path(__file__).parents[2]
 
 PROGRAM = """

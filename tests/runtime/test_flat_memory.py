@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+pytestmark = pytest.mark.exhaustive
+
 SCRIPT = """
 import gc, mmap, pathlib, sys, numpy as np, crosskern as ck
 backend, count, is_varied = sys.argv[1], int(sys.argv[2]), sys.argv[3] == "True"

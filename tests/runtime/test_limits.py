@@ -33,6 +33,7 @@ def capped(script):
     subprocess.run([sys.executable, "-c", CAPPED + textwrap.dedent(script)], check=True)
 
 
+@pytest.mark.exhaustive
 @linux
 def test_cpu_works_past_2_to_the_31_elements():
     capped("""

@@ -7,6 +7,8 @@ import pytest
 import crosskern as ck
 from bench.planning import GRAPHS, sample
 
+pytestmark = pytest.mark.exhaustive
+
 
 def calls(name, count):
     """Once the kernels are compiled."""

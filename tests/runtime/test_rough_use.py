@@ -12,6 +12,8 @@ import crosskern as ck
 from crosskern_cpu import program
 from tests.arrays import assert_close, values
 
+pytestmark = pytest.mark.exhaustive
+
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs fork and POSIX signals")
 
 PRELUDE = """

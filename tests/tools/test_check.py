@@ -275,6 +275,7 @@ def test_cuts_and_random_numbers_without_a_seed_are_followed():
     assert all(backend["ok"] and backend["outputs_agree"] for backend in found.values())
 
 
+@pytest.mark.exhaustive
 def test_real_networks_pass():
     for proto, feeds in [
         (networks.squeezenet(), networks.image_feeds(1, "NCHW", seed=0)),
@@ -301,6 +302,7 @@ def test_bad_arguments_are_named(inputs, backends, mention):
         ck.check(lambda x: -x, inputs, backends=backends)
 
 
+@pytest.mark.exhaustive
 def test_the_commands_exit_status(tmp_path, monkeypatch):
     onnx.save(network(), path := str(tmp_path / "network.onnx"))
 

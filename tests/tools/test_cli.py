@@ -188,6 +188,7 @@ def test_the_module_is_the_command():
     assert json.loads(printed)["outputs"]["y"]["shape"] == [1, 4]
 
 
+@pytest.mark.exhaustive
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
 @pytest.mark.parametrize(
     ("command", "doing"),

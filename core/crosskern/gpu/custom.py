@@ -38,7 +38,8 @@ def custom_dispatch(node: Node, custom: Custom, cuts_loops: bool) -> Dispatch:
     threads = math.prod(custom.workgroup) if custom.workgroup is not None else THREADS
     options = {"code": custom.code, "shape": custom.workgroup, "cuts_loops": cuts_loops}
     workgroups: Size = ceil_div(sizes["count"], threads)
-    launch = Launch(run, workgroups, options, threads=threads, operations=thread_operations(node, custom))
+    work = thread_operations(node, custom)
+    launch = Launch(run, workgroups, options, threads=threads, operations=work, title=custom.code.name)
     return Dispatch(
         node.views,
         [launch],
@@ -115,14 +116,14 @@ def _guarded(body: Body, is_sound: Variable, site: Variable) -> Body:
                 guarded = If(is_sound.expr, [replace(statement, variable=found), Assign(kept, found.expr)])
                 copied += [Let(kept, constant(0, old.dtype)), guarded, Let(old, kept.expr)]
             case Store() | Atomic() if is_checked:
-                copied.append(If(is_sound.expr, [replace(statement)]))
+                copied.append(If(is_sound.expr, [statement]))
             case _:
                 inner = {
                     n: _guarded(b, is_sound, site) for n, b in vars(statement).items() if isinstance(b, list)
                 }
                 if isinstance(statement, Loop) and not synchronises(statement):
                     inner["body"].insert(0, If(~is_sound.expr, [Break()]))
-                copied.append(statement if isinstance(statement, Break) else replace(statement, **inner))  # type: ignore[type-var]
+                copied.append(replace(statement, **inner) if inner else statement)  # type: ignore[type-var]
                 noted = None if inner else noted
         is_checked = isinstance(statement, Check)
     return copied

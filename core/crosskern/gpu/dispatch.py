@@ -59,13 +59,12 @@ class Launch:
     threads: int = THREADS
     # With `rounds`, these give the work of a thread. Each round counts as one more strip.
     strips: int = 1  # that it computes outside its loops
-    operations: Size = (
-        0  # in each round or strip, besides loading it and computing the primitive's expressions
-    )
+    operations: Size = 0  # in each round or strip, besides its loads and the primitive's expressions
+    title: str = ""  # if it is not its function's name
 
     @property
     def name(self) -> str:
-        return str(self.options["code"].name if "code" in self.options else self.function.__name__)
+        return self.title or self.function.__name__
 
 
 @dataclass(frozen=True)

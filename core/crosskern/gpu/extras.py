@@ -15,7 +15,6 @@ from typing import Any, NamedTuple, TypeAlias
 
 from ..ir.code import (
     Atomic,
-    Barrier,
     Broadcast,
     Fault,
     Fold,
@@ -32,7 +31,7 @@ from ..ir.expressions import Expr
 from ..ir.formulas import Formula
 from ..language import writer as language
 from ..language.evaluator import chosen
-from ..language.numbers import cast, widened
+from ..language.numbers import cast, machine, widened
 from ..language.reader import Each
 from ..language.writer import Value, expr_of, parameter, writer
 
@@ -56,16 +55,12 @@ class Place(NamedTuple):
 
 
 def workgroup() -> Int:
-    return Value(writer().workgroup.expr)  # type: ignore[attr-defined]
+    return machine().indices("group")[0]
 
 
 def thread() -> Int:
     """Its number within its workgroup."""
-    return Value(writer().thread.expr)  # type: ignore[attr-defined]
-
-
-def barrier() -> None:
-    writer().add(Barrier())
+    return machine().indices("local")[0]
 
 
 def fault() -> None:

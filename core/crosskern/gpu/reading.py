@@ -5,14 +5,14 @@ from functools import cache
 from types import FunctionType
 from typing import Any
 
-from ..ir.code import Code, Memory, Variable, quad
+from ..ir.code import Barrier, Code, Memory, Variable, quad
 from ..ir.dtypes import INT32
 from ..ir.formulas import Instruction
 from ..language import source
 from ..language.library import meaning
 from ..language.numbers import mapped, rebuilt
 from ..language.reader import Reader
-from ..language.writer import parameter
+from ..language.writer import Value, parameter
 from .dispatch import Kernel
 from .extras import Fused, Strided
 
@@ -25,7 +25,16 @@ class _BuiltinReader(Reader):
     def __init__(self, kernel: Kernel, is_compact: bool) -> None:
         super().__init__()
         self._kernel, self._is_compact, self._baked = kernel, is_compact, dict(kernel.baked)
-        self.workgroup, self.thread = Variable("workgroup", INT32), Variable("thread", INT32)
+        self.places: dict[str, tuple[Variable, ...]] = {
+            "group": (Variable("workgroup", INT32),),
+            "local": (Variable("thread", INT32),),
+        }
+
+    def indices(self, kind: str) -> tuple[Value, ...]:
+        return tuple(Value(variable.expr) for variable in self.places[kind])
+
+    def barrier(self) -> None:
+        self.add(Barrier())
 
     def start(self) -> None:
         """The kernel gets the output, the operands, and by name the sizes and options that it asks for."""
@@ -71,4 +80,4 @@ class _BuiltinReader(Reader):
 def code_of(kernel: Kernel, is_compact: bool) -> Code:
     reader = _BuiltinReader(kernel, is_compact)
     body = reader.read(reader.start)
-    return Code(kernel.name, body, reader.memories, {"group": (reader.workgroup,), "local": (reader.thread,)})
+    return Code(kernel.name, body, reader.memories, reader.places)

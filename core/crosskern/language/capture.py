@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ..ir.errors import Unsupported
-from . import source
+from . import intrinsics, source
 from .library import meaning
 from .numbers import LITERALS, cast, mapped, rebuilt
 from .source import Routine
@@ -128,7 +128,7 @@ class Capture:
 
 def is_callable(function: Any) -> bool:
     """Whether it is one of the language's own."""
-    is_lang = isinstance(function, FunctionType) and function.__module__ == "crosskern.lang"
+    is_lang = isinstance(function, FunctionType) and function.__module__ == intrinsics.__name__
     return is_lang or meaning(function) is not None or any(function is other for other in DEBUGGING)
 
 

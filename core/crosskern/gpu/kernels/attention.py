@@ -5,6 +5,7 @@ from typing import Any
 
 from ...ir.code import quad
 from ...ir.dtypes import FLOAT32
+from ...lang import barrier
 from ..extras import (
     Fused,
     Int,
@@ -13,7 +14,6 @@ from ..extras import (
     Scratch,
     Strided,
     as_quad,
-    barrier,
     constant,
     each,
     lanes_of,

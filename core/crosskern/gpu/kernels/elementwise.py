@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ...lang import barrier
 from ..dispatch import THREADS
 from ..extras import (
     Fused,
@@ -11,7 +12,6 @@ from ..extras import (
     Place,
     Strided,
     atomic,
-    barrier,
     each,
     fault,
     shared,

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 from ...ir.code import quad
 from ...ir.dtypes import DType, working
 from ...ir.primitives import Slide
+from ...lang import barrier
 from ..extras import (
     Fused,
     Int,
     Place,
     Scalar,
     Strided,
-    barrier,
     constant,
     each,
     every,
@@ -202,9 +202,8 @@ def tiled_product(
 
     if is_sliced:
         for n, own_sum in enumerate(sums):
-            tiles[(own_slice * tile.rows + own_row(n // own_quads)) * wide + x + n % own_quads * across] = (
-                own_sum
-            )
+            row = own_slice * tile.rows + own_row(n // own_quads)
+            tiles[row * wide + x + n % own_quads * across] = own_sum
         barrier()
         for at in range(thread(), tile.rows * wide, tile.threads):
             total = tiles[at]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from ...lang import barrier
 from ..dispatch import THREADS
 from ..extras import (
     Fused,
@@ -9,7 +10,6 @@ from ..extras import (
     Place,
     Strided,
     Strip,
-    barrier,
     each,
     fold,
     neutral,

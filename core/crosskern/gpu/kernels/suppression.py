@@ -1,8 +1,9 @@
 """The two stages of Suppress. Each thread marks only its own candidates."""
 
 from ...ir.dtypes import INT32
+from ...lang import barrier
 from ..dispatch import THREADS
-from ..extras import Fused, Int, Scalar, Strided, atomic, barrier, shared, thread, unravel, workgroup
+from ..extras import Fused, Int, Scalar, Strided, atomic, shared, thread, unravel, workgroup
 from .elementwise import thread_number
 
 DROPPED, KEPT, WAITING = range(3)

@@ -1,6 +1,7 @@
 """The cpu backend's kernels on disk: whose they are, how many, and what happens when the disk fails."""
 
 import errno
+import gc
 import os
 import shutil
 import signal
@@ -167,11 +168,13 @@ def test_every_import_is_seen():
 
 def modules_run_by(function, *arguments):
     names, profiler = set(), sys.getprofile()
+    gc.disable()  # or the finalizers of what earlier tests dropped would count
     sys.setprofile(lambda frame, *_: names.add(frame.f_globals.get("__name__", "")))
     try:
         function(*arguments)
     finally:
         sys.setprofile(profiler)
+        gc.enable()
     return {name for name in names if name.startswith("crosskern")}
 
 

@@ -9,6 +9,8 @@ from crosskern import Spec
 
 def node(op_type, inputs, outputs, **attributes):
     """`inputs` and `outputs` are lists of names, or names with spaces between them."""
+    if "::" in op_type:
+        attributes["domain"], op_type = op_type.split("::")
     names = (given.split() if isinstance(given, str) else given for given in (inputs, outputs))
     return helper.make_node(op_type, *names, **attributes)
 
@@ -22,7 +24,9 @@ def model(nodes, inputs, outputs=("y",), *, constants=None, opset=22):
     initializers = [numpy_helper.from_array(np.asarray(a), name) for name, a in (constants or {}).items()]
     results = [helper.make_empty_tensor_value_info(name) for name in outputs]
     graph = helper.make_graph(nodes, "test", declared, results, initializers)
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10)
+    others = sorted({each.domain for each in nodes} & {"com.microsoft"})
+    imports = [helper.make_opsetid("", opset), *(helper.make_opsetid(domain, 1) for domain in others)]
+    return helper.make_model(graph, opset_imports=imports, ir_version=10)
 
 
 WEIGHTS = np.arange(-6, 6, dtype=np.float32).reshape(3, 4)

@@ -328,6 +328,13 @@ def matmul_integer(a: ArrayLike, b: ArrayLike, a_zero_point: ArrayLike | None = 
 
     A zero point is a scalar, or there is one for each row of `a` or each column of `b`."""
 
+def matmul_nbits(a: ArrayLike, b: ArrayLike, scales: ArrayLike, zero_points: ArrayLike | None = None, g_idx: ArrayLike | None = None, bias: ArrayLike | None = None, *, k: int, n: int, block_size: int, bits: Literal[2, 4, 8] = 4, accuracy_level: Literal[0, 1, 2, 3, 4] = 0, weight_prepacked: Literal[0] = 0, backend: str | None = None) -> _Result:
+    """`a @ ((codes - zero_points) * scales).T + bias`, where `a` is `[..., k]` and the codes `[n, k]`.
+
+    `b` is `[n, blocks, bytes]`, with the first code in a byte's low end, and `scales` is `[n, blocks]`. Zero
+    points are floats like the scales or are packed like the codes, and are `2 ** (bits - 1)` by default.
+    `g_idx` names each position's block. At `accuracy_level` 4, `cpu` rounds each block of `a` to int8."""
+
 def max(*data: ArrayLike, backend: str | None = None) -> _Result:
     """The largest of any number of operands, element by element. NaN wins."""
 

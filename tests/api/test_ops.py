@@ -35,7 +35,10 @@ IRREGULAR = {
     "QLinearMatMul": "qlinear_matmul",
     "QLinearConv": "qlinear_conv",
     "RMSNormalization": "rms_normalization",
+    "com.microsoft::MatMulNBits": "matmul_nbits",
+    "com.microsoft::GroupQueryAttention": "group_query_attention",
 }
+STANDARD = [name for name in OPERATORS if "::" not in name]
 
 
 def snake(name):
@@ -52,14 +55,14 @@ def test_each_operator_is_a_documented_function_under_its_onnx_name():
     assert all(getattr(ops, name).__doc__ for name in ops.__all__)
 
 
-@pytest.mark.parametrize("operator", OPERATORS)
+@pytest.mark.parametrize("operator", STANDARD)
 def test_inputs_are_those_of_onnx(operator):
     ours, theirs = parameters(operator, keyword=False), onnx.defs.get_schema(operator, 29).inputs
     assert list(ours) == [snake(formal.name).removesuffix("_0") for formal in theirs]
     assert [p.default is None for p in ours.values()] == [f.option.name == "Optional" for f in theirs]
 
 
-@pytest.mark.parametrize("operator", OPERATORS)
+@pytest.mark.parametrize("operator", STANDARD)
 def test_attributes_and_their_defaults_are_those_of_onnx(operator):
     ours = parameters(operator, keyword=True)
     every = {snake(name): formal for name, formal in onnx.defs.get_schema(operator, 29).attributes.items()}

@@ -101,6 +101,11 @@ def emit(primitive: Primitive, operands: Sequence[View], output: View, *others: 
     return output
 
 
+def kept_packed(view: View) -> View:
+    """If it is a constant, what is computed from it is computed in each run, and takes no memory between."""
+    return view if view.buffer.data is None else replace(view, buffer=replace(view.buffer, stays_packed=True))
+
+
 def require_fits(view: View) -> None:
     sizes = [size for size in view.shape if not same(size, 0) and (is_fixed(size) or current().runner)]
     if product(sizes) > MOST_ELEMENTS or view.rank > MOST_AXES:

@@ -192,6 +192,12 @@ def operator(
     return register
 
 
+def of_domain(domain: str) -> list[str]:
+    """The names of the operators that are defined in it, without the domain."""
+    names = (name.rpartition("::") for name in {*OPERATORS, *_FOR_NODES})
+    return sorted(name for own, _, name in names if own == domain)
+
+
 def at_opset(onnx_name: str, opset: int) -> Operator | None:
     ends = [end for end in _FOR_NODES.get(onnx_name, ()) if opset < end]
     return _FOR_NODES[onnx_name][min(ends)] if ends else OPERATORS.get(onnx_name)

@@ -38,6 +38,17 @@ class Defined:
 
 
 @dataclass(frozen=True)
+class FirstOutputs:
+    """A definition of another domain returns every output. Those that a node omits are never computed."""
+
+    inner: Defined
+    count: int
+
+    def __call__(self, site: Site) -> Sequence[View]:
+        return self.inner(site)[: self.count]
+
+
+@dataclass(frozen=True)
 class Call:
     label: str
     action: Action

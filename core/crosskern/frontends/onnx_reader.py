@@ -13,7 +13,7 @@ from ..definitions.operator import Arguments, at_opset
 from ..ir.errors import Error, InvalidArgument, Unsupported, blamed_on
 from ..runtime.support import Refusal, summary
 from .onnx_atan2 import mend_atan2
-from .onnx_body import Action, Body, Call, Defined
+from .onnx_body import Action, Body, Call, Defined, FirstOutputs
 from .onnx_control import IGNORED_BREAK, BatchedScan, If, Loop, Scan, SequenceMap
 from .onnx_file import parse, subgraphs
 from .onnx_functions import CustomOp, Inlined, Standard, checked_custom_ops, has_body, instantiated
@@ -128,7 +128,7 @@ class _Reader:
             inner = replace(inner, opset=_opset(local.opset_import, self.opset))
             action, outputs = Inlined(inner.body(instantiated(local, node, local.attribute_proto))), named
         elif domain and (operator := at_opset(f"{domain}::{node.op_type}", self.opset)):
-            action = Defined(operator, _attributes(node))
+            action = FirstOutputs(Defined(operator, _attributes(node)), len(outputs))
         elif domain:
             raise Unsupported(
                 f"it is not supported; give a function for '{domain}::{node.op_type}' in custom_ops"

@@ -51,7 +51,7 @@ class Node:
         output = self.output
         leaves = (leaf.value for expr in self.primitive.expressions for leaf in expr.walk())
         sizes = (output.buffer.size, output.offset, *output.shape, *output.strides)
-        are_known = all(view.data is not None for view in self.operands)
+        are_known = all(view.data is not None and not view.buffer.stays_packed for view in self.operands)
         return self.primitive.is_foldable and are_known and is_fixed(*sizes, *leaves)
 
     def copy(self, source: View, target: View) -> Node:

@@ -119,6 +119,26 @@ class Matmul(Fusible):
 
 
 @dataclass(frozen=True, eq=False)
+class QuantizedMatmul(Fusible):
+    """`total` is the product of `[rows, depth]` floats with weights that stay packed.
+
+    The weights are `(code - zero point) * scale`. The codes are `[columns, blocks, bytes]` in dense uint8,
+    each of `bits` bits, the first in a byte's low end. Scales and zero points are `[columns, blocks]`.
+    A block has 16, 32, 64, 128 or 256 codes, and the last one may reach past the depth.
+    If it `may_round`, a backend may take each block of a row as multiples of 1/127 of its largest magnitude.
+    """
+
+    bits: Literal[2, 4, 8]
+    may_round: bool = False
+    own: ClassVar[int] = 4
+
+    def axes(self, operands: Sequence[View], output: View) -> list[Axis]:
+        rows = along(0, operands, output, but={1: None, 2: None, 3: None})
+        columns = along(1, operands, output, but={0: None, 1: 0, 2: 0, 3: 0})
+        return [rows, columns, coupled(operands[0].shape[1])]
+
+
+@dataclass(frozen=True, eq=False)
 class Conv(Fusible):
     """`total` is the correlation of `[group, image, *space, depth]` with `[group, *taps, depth, columns]`.
 

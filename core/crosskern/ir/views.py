@@ -22,6 +22,7 @@ class Buffer:
     size: Size
     dtype: DType
     data: Array | None = None
+    stays_packed: bool = False  # a constant that nothing is computed from ahead, as that would be larger
 
     @property
     def nbytes(self) -> Size:

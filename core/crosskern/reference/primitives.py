@@ -18,6 +18,7 @@ from ..ir.primitives import (
     Map,
     Matmul,
     Pad,
+    QuantizedMatmul,
     Reduce,
     Scan,
     Scatter,
@@ -51,12 +52,16 @@ def _compute(node: Node, operands: Sequence[Array], shape: tuple[int, ...], valu
             return evaluate(result, value, operands)
         case Matmul(result):
             return evaluate(result, value, operands, [_widened(operands[0]) @ _widened(operands[1])])
+        case QuantizedMatmul(result, bits):
+            left = _widened(operands[0])
+            totals = [left @ weights for weights in dequantized(operands, bits)]
+            return evaluate(result, value, operands, [np.concatenate(totals, 1)])
         case Conv(result, slides):
             return evaluate(result, value, operands, [_conv(slides, operands[0], operands[1], shape, value)])
         case Window() as window:
             return _window(window, operands, shape, value)
         case Reduce(folds, result):
-            totals: list[Array] = []
+            totals = []
             for kind, term in folds:
                 terms = np.broadcast_to(evaluate(term, value, operands, totals), operands[0].shape)
                 if kind == "max":
@@ -113,6 +118,21 @@ def _wide(dtype: DType) -> DType:
 
 def _widened(array: Array) -> Array:
     return array.astype(np.int32 if array.itemsize == 1 else _wide(array.dtype))
+
+
+def dequantized(operands: Sequence[Array], bits: int) -> Iterator[Array]:
+    """A QuantizedMatmul's weights, as `[depth, columns]`. A few columns at a time, to save memory."""
+    left, codes, scales, zero_points = operands[:4]
+    depth, shifts = left.shape[1], np.arange(0, 8, bits, dtype=np.uint8)
+    step = max(2**18 // max(depth, 1), 1)
+    for start in range(0, len(codes), step):
+        part = slice(start, start + step)
+        columns, blocks, size = codes[part].shape
+        unpacked = (codes[part, ..., None] >> shifts & 2**bits - 1).reshape(
+            columns, blocks, size * shifts.size
+        )
+        weights = (unpacked - zero_points[part, :, None].astype(FLOAT64)) * scales[part, :, None]
+        yield weights.reshape(columns, blocks * size * shifts.size)[:, :depth].T
 
 
 def _kept(clashes: Expr, value: Value, fields: Array, count: Array, limit: Array, threshold: Array) -> Array:

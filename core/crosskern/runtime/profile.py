@@ -11,7 +11,7 @@ from ..ir.backend import Run, Storage
 from ..ir.errors import InvalidArgument, printable
 from ..ir.graph import Node
 from ..ir.lowering import operations
-from ..ir.primitives import Attention, Conv, Gather, Matmul
+from ..ir.primitives import Attention, Conv, Gather, Matmul, QuantizedMatmul
 from ..ir.sizes import Bound
 from ..ir.views import View
 from ..reference.backend import Memory
@@ -76,7 +76,7 @@ def _bytes(node: Node, bound: Bound) -> int:
 def _operations(node: Node, bound: Bound) -> int:
     if isinstance(node.primitive, Attention):
         return 2 * bound((node.operands[0].size + node.output.size) * node.operands[1].shape[-1])
-    return bound(operations(node)) * (2 if isinstance(node.primitive, Matmul | Conv) else 1)
+    return bound(operations(node)) * (2 if isinstance(node.primitive, Matmul | QuantizedMatmul | Conv) else 1)
 
 
 class Profile:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import onnx
 
-from ..definitions.operator import OPERATORS, at_opset
+from ..definitions.operator import OPERATORS, Operator, at_opset, of_domain
 from ..definitions.parameters import Takes
 from ..frontends.onnx_functions import has_body
 from ..frontends.onnx_nodes import NEWEST_OPSET, OLDEST_OPSET
@@ -21,6 +21,11 @@ The operators of ONNX's default domain. The types are those of the first tensor 
 `u8` is uint8, `ints` are the signed integers of 8 to 64 bits and `uints` the unsigned ones. `reference` has
 the types of `cpu`. An operator with no function runs only as a node of a model.
 """
+_CONTRIBUTED = """
+## com.microsoft
+
+What ONNX Runtime's optimiser, quantizers and model builder write.
+"""
 
 
 def _schema(name: str, opset: int) -> onnx.defs.OpSchema | None:
@@ -32,11 +37,16 @@ def _schema(name: str, opset: int) -> onnx.defs.OpSchema | None:
     )
 
 
-def _types(schema: onnx.defs.OpSchema, opset: int) -> Iterable[DType]:
-    operator = at_opset(schema.name, opset)
+def _first_types(operator: Operator | None) -> Iterable[DType]:
     for parameter in operator.parameters.values() if operator else ():
         if isinstance(parameter.kind, Takes):
             return ALL if OBJECT in parameter.kind.dtypes else parameter.kind.dtypes
+    return ()
+
+
+def _types(schema: onnx.defs.OpSchema, opset: int) -> Iterable[DType]:
+    if types := _first_types(at_opset(schema.name, opset)):
+        return types
     if schema.name.startswith("Sequence"):
         return ALL
     formal = schema.inputs[0] if has_body(schema) else schema.outputs[0]
@@ -54,21 +64,39 @@ def _shown(dtypes: set[DType]) -> str:
     return " ".join(dict.fromkeys(word(dtype) for dtype in ALL if dtype in dtypes))
 
 
+def _function(name: str) -> str:
+    return f"`{OPERATORS[name].name}`" if name in OPERATORS else ""
+
+
+def _by_backend(types: Iterable[DType]) -> list[str]:
+    return [_shown(set(types).intersection(selection.named(b).dtypes)) for b in _BACKENDS.values()]
+
+
+def _lines(header: list[str], rows: list[list[str]]) -> list[str]:
+    return [f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows)]
+
+
 def table() -> str:
-    rows = [["operator", "function", "opsets", *_BACKENDS], ["---"] * (3 + len(_BACKENDS))]
-    refused = []
+    standard, contributed, refused = [], [], []
     for name in sorted({schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain}):
         schemas = {n: schema for n in range(OLDEST_OPSET, NEWEST_OPSET + 1) if (schema := _schema(name, n))}
         if not schemas:
             refused.append(name)
             continue
         first, last = min(schemas), max(schemas)
-        types = set(_types(schemas[last], last))
-        function = f"`{OPERATORS[name].name}`" if name in OPERATORS else ""
-        by_backend = (_shown(types.intersection(selection.named(b).dtypes)) for b in _BACKENDS.values())
-        rows.append([name, function, f"{first} to {last}" if first < last else str(last), *by_backend])
-    lines = (f"| {' | '.join(row)} |" for row in rows)
-    return "\n".join([_HEADER, *lines, "", f"Not supported: {', '.join(refused)}.", ""])
+        opsets = f"{first} to {last}" if first < last else str(last)
+        standard.append([name, _function(name), opsets, *_by_backend(_types(schemas[last], last))])
+    for name in of_domain("com.microsoft"):
+        full = f"com.microsoft::{name}"
+        contributed.append([name, _function(full), *_by_backend(_first_types(at_opset(full, 1)))])
+    lines = [
+        _HEADER,
+        *_lines(["operator", "function", "opsets", *_BACKENDS], standard),
+        f"\nNot supported: {', '.join(refused)}.",
+        _CONTRIBUTED,
+        *_lines(["operator", "function", *_BACKENDS], contributed),
+    ]
+    return "\n".join([*lines, ""])
 
 
 if __name__ == "__main__":

@@ -14,10 +14,10 @@ import numpy as np
 from ...ir.dtypes import FLOAT16, FLOAT32, FLOAT64, Array, DType, lowest, working
 from ...ir.expressions import Expr
 from ...ir.graph import Node
-from ...ir.primitives import Attention, Conv, Map, Matmul, Primitive, Reduce, Scan, Window
+from ...ir.primitives import Attention, Conv, Map, Matmul, Primitive, QuantizedMatmul, Reduce, Scan, Window
 from ...ir.sizes import Bound
 from ...ir.views import View
-from ...reference.primitives import compute
+from ...reference.primitives import compute, dequantized
 from ...reference.scalars import evaluate, operate
 
 _EXACT = {"neg", "abs", "max", "min", "floor", "ceil", "round", "select", "mod", "bitcast"}
@@ -78,6 +78,8 @@ def _error(node: Node, inputs: _Inputs, expected: Array) -> Array:
                 sizes = sizes + _size(sizes).mean(-2, keepdims=True)
             error = _NONE if sizes is None else of_sum(total, sizes, terms)
             return _evaluated(result, inputs, [Inexact(total, error)], count).error
+        case QuantizedMatmul(result) as product:
+            return _evaluated(result, inputs, [_of_quantized(product, operands)]).error
         case Reduce(folds, result):
             totals: list[Inexact] = []
             for kind, term in folds:
@@ -149,6 +151,28 @@ def _folded(kind: str, terms: Array, errors: Array) -> Inexact:
         return Inexact(total, errors.sum(-1, keepdims=True) + own)
     inherited = _size(total) * np.nansum(np.where(terms != 0, errors / abs(terms), 0), -1, keepdims=True)
     return Inexact(total, inherited + (_rounding(total, length) if is_float else 0))
+
+
+def _of_quantized(product: QuantizedMatmul, operands: Sequence[Array]) -> Inexact:
+    left, block = operands[0].astype(FLOAT64), operands[1].shape[2] * 8 // product.bits
+    depth = left.shape[1]
+    steps = np.zeros_like(left)
+    if product.may_round and depth:
+        largest = np.maximum.reduceat(_size(left), np.arange(0, depth, block), 1)
+        steps = np.repeat(largest / 127, block, 1)[:, :depth]
+    parts = [
+        (
+            left @ weights,
+            abs(left) @ abs(weights),
+            np.sqrt(steps**2 @ _size(weights) ** 2),
+            steps @ _size(weights),
+        )
+        for weights in dequantized(operands, product.bits)
+    ]
+    exact, sizes, spread, worst = (np.concatenate(part, 1) for part in zip(*parts, strict=True))
+    # Roundings to a step mostly cancel: twice their spread is seven standard deviations.
+    rounded, total = np.minimum(2 * spread, worst / 2), exact.astype(FLOAT32)
+    return Inexact(total, of_sum(total, sizes, depth) + rounded)
 
 
 def _of_attention(score: Expr, inputs: _Inputs) -> Array:

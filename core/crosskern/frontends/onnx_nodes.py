@@ -10,7 +10,7 @@ from typing import Any
 import onnx
 
 from ..definitions.families.conversions import converted
-from ..definitions.operator import Arguments, Operator
+from ..definitions.operator import Arguments, Operator, at_opset
 from ..definitions.parameters import TYPE
 from ..ir.dtypes import FLOAT64
 from ..ir.errors import InvalidArgument, Unsupported
@@ -35,6 +35,15 @@ _EARLY = {
     "ThresholdedRelu": (10, ()),
     "MeanVarianceNormalization": (9, ("across_channels", "normalize_variance")),
 }
+# ONNX Runtime has these in the default domain, and the standard does not.
+BEYOND_STANDARD = ("SimplifiedLayerNormalization",)
+
+
+def contributed(domain: str, op_type: str, opset: int) -> Operator | None:
+    """The definition of an operator that has no schema here."""
+    if domain:
+        return at_opset(f"{domain}::{op_type}", opset)
+    return at_opset(op_type, opset) if op_type in BEYOND_STANDARD else None
 
 
 def checked_schema(node: onnx.NodeProto, opset: int, is_control_flow: bool) -> onnx.defs.OpSchema:

@@ -18,7 +18,7 @@ from .onnx_control import IGNORED_BREAK, BatchedScan, If, Loop, Scan, SequenceMa
 from .onnx_file import parse, subgraphs
 from .onnx_functions import CustomOp, Inlined, Standard, checked_custom_ops, has_body, instantiated
 from .onnx_network import Network
-from .onnx_nodes import checked_schema, defined
+from .onnx_nodes import checked_schema, contributed, defined
 from .onnx_values import array_of, constant_of, declared_spec, input_type, snake, value_of
 
 MOST_NESTED = 32  # subgraphs and functions
@@ -127,7 +127,7 @@ class _Reader:
         elif local := self.functions.get((domain, node.op_type, node.overload)):
             inner = replace(inner, opset=_opset(local.opset_import, self.opset))
             action, outputs = Inlined(inner.body(instantiated(local, node, local.attribute_proto))), named
-        elif domain and (operator := at_opset(f"{domain}::{node.op_type}", self.opset)):
+        elif operator := contributed(domain, node.op_type, self.opset):
             action = FirstOutputs(Defined(operator, _attributes(node)), len(outputs))
         elif domain:
             raise Unsupported(

@@ -7,7 +7,7 @@ import onnx
 from ..definitions.operator import OPERATORS, Operator, at_opset, of_domain
 from ..definitions.parameters import Takes
 from ..frontends.onnx_functions import has_body
-from ..frontends.onnx_nodes import NEWEST_OPSET, OLDEST_OPSET
+from ..frontends.onnx_nodes import BEYOND_STANDARD, NEWEST_OPSET, OLDEST_OPSET
 from ..frontends.onnx_reader import CONTROL_FLOW
 from ..ir.dtypes import ALL, OBJECT, SIGNED, UNSIGNED, DType
 from ..runtime import selection
@@ -92,6 +92,7 @@ def table() -> str:
     lines = [
         _HEADER,
         *_lines(["operator", "function", "opsets", *_BACKENDS], standard),
+        f"\nNot in the standard, but run as in ONNX Runtime: {', '.join(BEYOND_STANDARD)}.",
         f"\nNot supported: {', '.join(refused)}.",
         _CONTRIBUTED,
         *_lines(["operator", "function", *_BACKENDS], contributed),

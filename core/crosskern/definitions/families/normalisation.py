@@ -98,7 +98,7 @@ def _inverse_root(mean_square: View, epsilon: float) -> View:
     return elementwise(lambda square: 1 / (square + epsilon).apply("sqrt"), mean_square)
 
 
-def _standardised(
+def standardised(
     x: View, count: int, epsilon: float, scale: View, bias: View | None
 ) -> tuple[View, View, View]:
     """`x` normalised over its last `count` axes, their mean, and the inverse of their standard deviation."""
@@ -145,7 +145,7 @@ def layer_normalization(
     axis = axis_of(axis, x.rank)
     note(axis=axis)
     scale, b = _joined_like(x, axis, "scale", scale), b and _joined_like(x, axis, "b", b)
-    y, *statistics = _standardised(_joined(x, axis), 1, epsilon, scale, b)
+    y, *statistics = standardised(_joined(x, axis), 1, epsilon, scale, b)
     y = y.split(axis, x.shape[axis:])
     wanted = [
         converted(statistic, FLOAT32).split(axis, [1] * (x.rank - axis))
@@ -158,19 +158,25 @@ def layer_normalization(
 @operator("RMSNormalization")
 def rms_normalization(x: Floats, scale: Statistic, *, axis: int = -1, epsilon: float = 1e-5) -> View:
     """`x / sqrt(mean(x * x) + epsilon) * scale`, over `axis` and all after it, in the type of `scale`."""
+    return over_root_mean_square(x, scale, axis, epsilon)[0]
+
+
+def over_root_mean_square(x: View, scale: View, axis: int, epsilon: float) -> tuple[View, View]:
+    """`rms_normalization`, and the inverse of its root, which keeps the axes with a size of 1."""
     axis = axis_of(axis, x.rank)
     note(axis=axis)
     rows, wide = _joined(x, axis), working(scale.dtype)
     element = operand(0, x.dtype).cast(working(x.dtype))
+    gain = _inverse_root(_mean(element * element, [rows], 1), epsilon)
     y = elementwise(
         lambda e, gain, factor: ((e.cast(gain.dtype) * gain).cast(wide) * factor.cast(wide)).held_as(
             scale.dtype
         ),
         rows,
-        _inverse_root(_mean(element * element, [rows], 1), epsilon),
+        gain,
         _joined_like(x, axis, "scale", scale),
     )
-    return y.split(axis, x.shape[axis:])
+    return y.split(axis, x.shape[axis:]), gain.split(axis, [1] * (x.rank - axis))
 
 
 def _channels_first(x: View, layout: Layout, name: str = "x") -> View:
@@ -188,7 +194,7 @@ def instance_normalization(
     x = _channels_first(input, layout, "input")
     require_shape("scale", scale, [x.shape[1]], "one per channel")
     require_shape("b", b, [x.shape[1]], "one per channel")
-    y, _, _ = _standardised(_joined(x, 2), 1, epsilon, scale.insert(1), b.insert(1))
+    y, _, _ = standardised(_joined(x, 2), 1, epsilon, scale.insert(1), b.insert(1))
     return in_layout(y.split(2, x.shape[2:]), layout)
 
 
@@ -202,7 +208,7 @@ def _by_groups(
         require_shape(name, view, [channels if per == "channel" else groups], f"one per {per}")
     members = channels // groups
     scale, bias = (view.split(0, [groups, members if per == "channel" else 1, 1]) for view in (scale, bias))
-    y, _, _ = _standardised(_joined(x, 2).split(1, [groups, members]), 2, epsilon, scale, bias)
+    y, _, _ = standardised(_joined(x, 2).split(1, [groups, members]), 2, epsilon, scale, bias)
     return reshaped(y, [x.shape[0], groups * members, *x.shape[2:]])
 
 

@@ -245,6 +245,14 @@ def grid_sample(x: ArrayLike, grid: ArrayLike, *, mode: Literal['linear', 'neare
 def group_normalization(x: ArrayLike, scale: ArrayLike, bias: ArrayLike, *, num_groups: int, epsilon: float = 1e-05, layout: Literal['NCHW', 'NHWC'] = 'NCHW', backend: str | None = None) -> _Result:
     """As `instance_normalization`, but the channels of each of `num_groups` share a mean and a variance."""
 
+def group_query_attention(query: ArrayLike, key: ArrayLike | None = None, value: ArrayLike | None = None, past_key: ArrayLike | None = None, past_value: ArrayLike | None = None, seqlens_k: ArrayLike | None = None, total_sequence_length: ArrayLike | None = None, cos_cache: ArrayLike | None = None, sin_cache: ArrayLike | None = None, position_ids: ArrayLike | None = None, attention_bias: ArrayLike | None = None, head_sink: ArrayLike | None = None, k_scale: ArrayLike | None = None, v_scale: ArrayLike | None = None, q_norm_weight: ArrayLike | None = None, k_norm_weight: ArrayLike | None = None, query_seqlens: ArrayLike | None = None, *, num_heads: int, kv_num_heads: int, causal: bool = True, do_rotary: bool = False, k_norm_epsilon: float | None = None, k_quant_type: Literal['NONE', 'PER_TENSOR', 'PER_CHANNEL'] = 'NONE', kv_cache_bit_width: int = 0, local_window_size: int = -1, q_norm_epsilon: float | None = None, qk_norm_epsilon: float = 1e-06, qk_output: Literal[0, 1, 2] = 0, rotary_interleaved: bool = False, scale: float = 0.0, sliding_window_cache: bool = False, smooth_softmax: int = 0, softcap: float = 0.0, v_quant_type: Literal['NONE', 'PER_TENSOR', 'PER_CHANNEL'] = 'NONE', backend: str | None = None) -> tuple[_Result, ...]:
+    """Causal attention of new tokens over a cache. Returns its result, and the cache's keys and values.
+
+    `query` is `[batch, length, num_heads * size]`; without `key` and `value`, their heads follow its own. The
+    cache is `[batch, kv_num_heads, rows, size]`. `seqlens_k` has each item's last position, with the new
+    tokens, and `total_sequence_length` the largest count of them all; both are required. A query sees the
+    last `local_window_size` keys. With `qk_output`, the scores (1) or the weights (2) are returned too."""
+
 def gru(x: ArrayLike, w: ArrayLike, r: ArrayLike, b: ArrayLike | None = None, sequence_lens: ArrayLike | None = None, initial_h: ArrayLike | None = None, *, activation_alpha: Sequence[float] | None = None, activation_beta: Sequence[float] | None = None, activations: Sequence[str] | None = None, clip: float | None = None, direction: Literal['forward', 'reverse', 'bidirectional'] = 'forward', hidden_size: int | None = None, layout: Literal[0, 1] = 0, linear_before_reset: bool = False, return_y_h: bool = False, backend: str | None = None) -> _Result:
     """A layer of gated recurrent units, with shapes as for `rnn`. The gates are update, reset and hidden."""
 

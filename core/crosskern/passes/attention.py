@@ -7,6 +7,7 @@ from typing import TypeAlias
 from ..ir.expressions import operand, select, total
 from ..ir.formulas import spelling
 from ..ir.graph import Graph, Node, joined_origins, readers, sole_writers
+from ..ir.lowering import restaged
 from ..ir.primitives import Attention, Map, Matmul, Softmax
 from ..ir.sizes import key, same
 from ..ir.views import View, transfer
@@ -27,7 +28,9 @@ def decompose_attention(graph: Graph, has_kernel: HasKernel) -> Graph:
         scores, weights = (View.new([*node.output.shape[:-1], values.shape[-2]], dtype) for _ in range(2))
         yield Node(Matmul(attention.score), tuple(scored), scores, node.origins)
         yield Node(Softmax.of(dtype, attention.zeroed == "masked"), (scores,), weights, node.origins)
-        yield Node(Matmul(total(dtype)), (weights, values), node.output, node.origins)
+        if values.dtype != dtype:  # weights in float16 would cost an ulp
+            values = yield from restaged(node, values, dtype, node.output.rank - 2)
+        yield Node(Matmul(total(dtype).cast(node.output.dtype)), (weights, values), node.output, node.origins)
 
     return replace(graph, nodes=tuple(new for node in graph.nodes for new in decomposed(node)))
 

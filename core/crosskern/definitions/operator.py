@@ -38,18 +38,19 @@ class Parameter:
     is_input: bool
     is_variadic: bool
     default: Any
+    is_optional: bool  # also without a default, if required inputs follow it
 
 
 def _parameter(declared: inspect.Parameter) -> Parameter:
     annotation = declared.annotation
-    if typing.get_origin(annotation) in (typing.Union, types.UnionType):
+    if is_union := typing.get_origin(annotation) in (typing.Union, types.UnionType):
         annotation = typing.get_args(annotation)[0]  # the other is None
     if typing.get_origin(annotation) is typing.Literal:
         kind = one_of(typing.get_args(annotation))
     else:
         kind = PLAIN.get(annotation) or annotation.__metadata__[0]
     is_input, is_variadic = declared.kind != declared.KEYWORD_ONLY, declared.kind == declared.VAR_POSITIONAL
-    return Parameter(kind, is_input, is_variadic, declared.default)
+    return Parameter(kind, is_input, is_variadic, declared.default, is_union or declared.default is None)
 
 
 class Operator:
@@ -59,6 +60,9 @@ class Operator:
         self.signature = inspect.signature(definition, eval_str=True)
         self.parameters = {name: _parameter(p) for name, p in self.signature.parameters.items()}
         self.variadic = next((name for name, p in self.parameters.items() if p.is_variadic), "")
+        self._left_out = {
+            n: None for n, p in self.parameters.items() if p.is_optional and p.default is not None
+        }
         self._positional_names = lru_cache(self._check_call)  # `inspect` is slow
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -80,7 +84,7 @@ class Operator:
         return {
             name: value
             for name, value in given.items()
-            if value is not None or self.parameters[name].default is not None
+            if value is not None or not self.parameters[name].is_optional
         }
 
     def operands(self, arguments: Arguments) -> Iterator[tuple[str, Takes, Any]]:
@@ -107,6 +111,8 @@ class Operator:
         operands = list(self.operands(arguments))
 
         def typed(name: str, takes: Takes, value: Any) -> Any:
+            if value is None:
+                raise InvalidArgument(f"{name} is left out; expected a tensor, as it is required")
             if type(value) not in SCALARS:
                 return value
             roles = ("paired",) if takes.role == "paired" else ("same", "similar")
@@ -128,7 +134,7 @@ class Operator:
             checked = {name: self._checked(name, value) for name, value in arguments.items()}
             if self.variadic and not checked.get(self.variadic):
                 raise InvalidArgument(f"{self.variadic} is empty; expected at least one tensor")
-            result = self.definition(*checked.pop(self.variadic, ()), **checked)
+            result = self.definition(*checked.pop(self.variadic, ()), **(self._left_out | checked))
             for view in [result] if isinstance(result, View) else result:
                 require_fits(view)
             return result

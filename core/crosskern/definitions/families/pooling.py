@@ -27,7 +27,7 @@ from .slicing import gather, pad
 from .windows import AutoPad, channels_first, in_layout, per_axis, slides
 
 
-def _pool(
+def pooled(
     x: View,
     geometry: Sequence[Slide],
     kind: Literal["max", "sum", "argmax"],
@@ -74,11 +74,11 @@ def max_pool(
     """
     x = channels_first(x, layout)
     geometry = slides(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
-    y = in_layout(_pool(x, geometry, "max", total(x.dtype)), layout)
+    y = in_layout(pooled(x, geometry, "max", total(x.dtype)), layout)
     if not return_indices:
         return y
     counted = View.new(x.shape, INT64, [0, 1, *reversed(range(2, x.rank))] if storage_order else None)
-    return y, in_layout(_pool(x, geometry, "argmax", total(INT64), index_strides=counted.strides), layout)
+    return y, in_layout(pooled(x, geometry, "argmax", total(INT64), index_strides=counted.strides), layout)
 
 
 @operator("AveragePool")
@@ -98,7 +98,7 @@ def average_pool(
     x = channels_first(x, layout)
     geometry = slides(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
     mean = total(x.dtype) / Expr("count", x.dtype)
-    return in_layout(_pool(x, geometry, "sum", mean, counts_padding=count_include_pad), layout)
+    return in_layout(pooled(x, geometry, "sum", mean, counts_padding=count_include_pad), layout)
 
 
 def _norm(p: int, dtype: DType) -> tuple[Callable[[Expr], Expr], Expr]:
@@ -129,7 +129,7 @@ def lp_pool(
     x = channels_first(x, layout)
     geometry = slides(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
     term, norm = _norm(p, x.dtype)
-    return in_layout(_pool(x, geometry, "sum", norm, term), layout)
+    return in_layout(pooled(x, geometry, "sum", norm, term), layout)
 
 
 @operator("GlobalMaxPool")

@@ -139,6 +139,13 @@ def _reaches(x: View) -> View:
     return emit(reduce, [parts, flips], View.new([*parts.shape[:2], 1], INT32)).select(-1, 0)
 
 
+def covering(above: Expr, below: Expr) -> tuple[Expr, Expr]:
+    """The scale and the uint8 zero point of values that reach so far above zero, and below it."""
+    span = above + below
+    step = select(span.equals(0), span.like(1), exact_quotient(span, span.like(255)))
+    return step, saturated(exact_quotient(below, step), constant(0, UINT8))
+
+
 @operator("DynamicQuantizeLinear")
 def dynamic_quantize_linear(x: Annotated[View, Takes((FLOAT32,))]) -> tuple[View, View, View]:
     """`x` as uint8, with the scale and the zero point that just cover its values and 0."""
@@ -150,8 +157,5 @@ def dynamic_quantize_linear(x: Annotated[View, Takes((FLOAT32,))]) -> tuple[View
         sides = [reaches.select(1, side) for side in range(2)]
         return emit(Reduce(folds, result, spreads=False), sides, View.new([1], result.dtype)).select(0, 0)
 
-    span = above + below
-    step = select(span.equals(0), span.like(1), exact_quotient(span, span.like(255)))
-    scale = from_range(step)
-    zero_point = from_range(saturated(exact_quotient(below, step), constant(0, UINT8)))
+    scale, zero_point = map(from_range, covering(above, below))
     return quantize_linear(x, scale, zero_point), scale, zero_point

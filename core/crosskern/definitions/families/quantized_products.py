@@ -27,7 +27,7 @@ PairedBytes = Annotated[View, Takes((UINT8, INT8), "paired")]
 OtherBytes = Annotated[View, Takes((UINT8, INT8), "apart")]
 
 
-def _shifted_to(dtype: DType, *views: View) -> list[View]:
+def shifted_to(dtype: DType, *views: View) -> list[View]:
     """The views as the other 8-bit type, if need be. All move by 128, so their differences stay."""
     flip = 128 if dtype == UINT8 else -128
     return [v if v.dtype == dtype else elementwise(lambda e: e.cast(dtype) ^ flip, v) for v in views]
@@ -57,7 +57,7 @@ def _centred(sums: View, zero_point: View, count: Size) -> View:
     return _less_product(sums, zero_point, filled(constant(count, INT32)))
 
 
-def _requantized(sums: View, left_scale: View, right_scale: View, y_scale: View, y_zero_point: View) -> View:
+def requantized(sums: View, left_scale: View, right_scale: View, y_scale: View, y_zero_point: View) -> View:
     factor = elementwise(
         lambda a, b, y: exact_quotient(a.cast(FLOAT32) * b.cast(FLOAT32), y.cast(FLOAT32)),
         left_scale,
@@ -100,8 +100,8 @@ def matmul_integer(
 
     A zero point is a scalar, or there is one for each row of `a` or each column of `b`.
     """
-    a, p = _shifted_to(UINT8, a, a_zero_point or rounded(0, a.dtype))
-    b, q = _shifted_to(INT8, b, b_zero_point or rounded(0, b.dtype))
+    a, p = shifted_to(UINT8, a, a_zero_point or rounded(0, a.dtype))
+    b, q = shifted_to(INT8, b, b_zero_point or rounded(0, b.dtype))
     sums = multiply(a, b, INT32)
     left, right, squeezed = _as_matrices(a, b)
     p, q = _per_line("a_zero_point", p, left, -1), _per_line("b_zero_point", q, right, -2)
@@ -124,7 +124,7 @@ def qlinear_matmul(
     """The product of two quantized matrices, quantized. Scales are shaped as in `matmul_integer`."""
     sums = matmul_integer(a, b, a_zero_point, b_zero_point)
     left, right, squeezed = _as_matrices(a, b)
-    return _requantized(
+    return requantized(
         sums,
         squeezed(_per_line("a_scale", a_scale, left, -1)),
         squeezed(_per_line("b_scale", b_scale, right, -2)),
@@ -155,7 +155,7 @@ def _convolved(
         x, w = (elementwise(lambda e, z: e.cast(INT32) - z.cast(INT32), *pair) for pair in ((x, p), (w, q)))
         return correlate(x, w, bias, INT32, **padding, **options)
 
-    (x, p), (w, q) = _shifted_to(UINT8, x, p), _shifted_to(INT8, w, q)
+    (x, p), (w, q) = shifted_to(UINT8, x, p), shifted_to(INT8, w, q)
     if not _is_zero(p):
         taps = tuple(map(int, w.shape[2:]))
         geometry = slides(x.shape[2:], taps, options["strides"], options["dilations"], pads, auto_pad)
@@ -234,7 +234,7 @@ def qlinear_conv(
         strides=strides, pads=pads, dilations=dilations, group=group, auto_pad=auto_pad,
         kernel_shape=kernel_shape,
     )  # fmt: skip
-    y = _requantized(
+    y = requantized(
         sums,
         single("x_scale", x_scale),
         _per_filter("w_scale", w_scale, w.shape[0], x.rank - 1),

@@ -201,8 +201,8 @@ def long_short_term(
     f, g, squash = activations
 
     def cell(x: View, states: Sequence[View], weights: Sequence[View], advance: Advance) -> Sequence[View]:
-        (h, old), (r, *peepholes) = states, weights
-        sums = _parts(add(matmul(h, r), x), 4)
+        (h, old), count = states, len(layer.recurrence)
+        sums, peepholes = _parts(add(layer.recurrent_product(h, *weights[:count]), x), 4), weights[count:]
 
         def gate(number: int, c: View) -> View:
             return f(
@@ -216,7 +216,7 @@ def long_short_term(
 
     peepholes = [] if p is None else [_taken("p", p, [layer.directions, 3 * layer.r.shape[1]]).insert(1)]
     states = {"initial_h": initial_h, "initial_c": initial_c}
-    return layer.run(cell, states, [layer.r, *peepholes], add(*layer.biases), returns)
+    return layer.run(cell, states, [*layer.recurrence, *peepholes], add(*layer.biases), returns)
 
 
 def _parts(view: View, count: int) -> list[View]:
@@ -267,7 +267,7 @@ class Layer:
         w = _taken("w", w, [count, gates * units, inputs]).move(1, 2)
         r = _taken("r", r, [count, gates * units, units]).move(1, 2)
         shape = [count, 2 * gates * units]
-        b = filled(constant(0, w.dtype), shape) if b is None else _taken("b", b, shape)
+        b = filled(constant(0, working(x.dtype)), shape) if b is None else _taken("b", b, shape)
         if lengths is not None:
             # Through a table, so that a length out of range is the fault that any such index is.
             beyond = constant(steps + 1, lengths.dtype)
@@ -280,6 +280,17 @@ class Layer:
     @property
     def directions(self) -> int:
         return len(self.reverses)
+
+    @property
+    def recurrence(self) -> Sequence[View]:
+        """What `recurrent_product` needs. A loop gives it views of its own for these."""
+        return [self.r]
+
+    def recurrent_product(self, h: View, *weights: View) -> View:
+        return matmul(h, *weights)
+
+    def input_product(self, x: View) -> View:
+        return matmul(x, self.w)
 
     def activations(
         self,
@@ -322,7 +333,7 @@ class Layer:
         """The outputs of all steps, and the last states that `returns` asks for."""
         steps, batch, inputs = self.x.shape
         x = self._in_running_order([_taken("x", self.x, self.x.shape)] * self.directions)
-        projected = add(matmul(reshaped(x, [self.directions, steps * batch, inputs]), self.w), bias)
+        projected = add(self.input_product(reshaped(x, [self.directions, steps * batch, inputs])), bias)
         states: Sequence[View] = [self._state(name, view) for name, view in initial.items()]
         states, [y] = _recur(
             cell, projected.split(1, [steps, batch]), states, weights, self.lengths, self.reverses
@@ -340,7 +351,7 @@ class Layer:
     def _state(self, name: str, given: View | None) -> View:
         batch, units = self.x.shape[1], self.r.shape[1]
         if given is None:
-            return filled(constant(0, self.r.dtype), [self.directions, batch, units])
+            return filled(constant(0, working(self.x.dtype)), [self.directions, batch, units])
         if self.is_batch_first:
             return _taken(name, given, [batch, self.directions, units]).move(0, 1)
         return _taken(name, given, [self.directions, batch, units])

@@ -16,6 +16,7 @@ from ..ir.primitives import (
     Iota,
     Map,
     Matmul,
+    QuantizedMatmul,
     Reduce,
     Scan,
     Scatter,
@@ -30,6 +31,7 @@ from .device import Device
 from .dispatch import Dispatch
 from .planning import basics
 from .planning.attention import attention_dispatch, has_attention_kernel
+from .planning.low_bits import quantized_dispatch
 from .planning.products import can_tile, lower_product, product_dispatch
 from .planning.scans import Chunks, chunks_dispatch, lower_scan
 from .planning.sorts import Merge, lower_sort, merge_dispatch
@@ -90,7 +92,8 @@ class GpuBackend(backend.Backend):
         """A product's kernels take too long to compile, and hardly divide."""
         work = operations(node)
         repays = self.tuning == "tuned" or not is_fixed(work) or typical(work) >= _LARGE_WORK
-        is_worthy = repays and self._tunes(node) and not isinstance(node.primitive, Matmul | Conv | Attention)
+        is_product = isinstance(node.primitive, Matmul | QuantizedMatmul | Conv | Attention)
+        is_worthy = repays and self._tunes(node) and not is_product
         return replace(self._dispatch(node), specialised=is_worthy)
 
     def _dispatch(self, node: Node) -> Dispatch:
@@ -100,6 +103,8 @@ class GpuBackend(backend.Backend):
                 return basics.map_dispatch(node, primitive, tuned, self.gpu.compact)
             case Matmul() | Conv() as primitive:
                 return product_dispatch(node, primitive, tuned, self.gpu)
+            case QuantizedMatmul() as primitive:
+                return quantized_dispatch(node, primitive, tuned, self.gpu)
             case Window() as primitive:
                 return window_dispatch(node, primitive, tuned, self.gpu)
             case Reduce() as primitive:

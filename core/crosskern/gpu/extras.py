@@ -131,6 +131,10 @@ def muladd(a: Scalar, b: Scalar, total: Scalar) -> Scalar:
     return Value(expr_of(a, total.dtype).apply("muladd", b.expr, total.expr))
 
 
+def float_of(bits: Scalar) -> Scalar:
+    return Value(bits.expr.bits_as(FLOAT32))
+
+
 def as_quad(lanes: Strip, dtype: DType | None = None) -> Scalar:
     return Value(Expr("quad", quad(dtype or lanes[0].dtype), tuple(lane.expr for lane in lanes)))
 
@@ -178,7 +182,8 @@ class Strided:
         return self.element(self.distance(at))
 
     def element(self, distance: Int) -> Scalar:
-        assert self.pattern != "vector"
+        if self.pattern == "vector":
+            return chosen(self.strip(distance, 4), writer().named("lane", distance % 4))
         return _loaded(self.memory, self.offset + distance, working(self.dtype))
 
     def strip(self, distance: Int, live: Int, where: Scalar = True) -> Strip:
@@ -201,6 +206,20 @@ class Strided:
         return as_quad(
             [language.select(not lane or lane < live, value, 0) for lane, value in enumerate(lanes)]
         )
+
+    def in_words(self, count: int) -> Callable[[Int], Sequence[Scalar]]:
+        """For bytes that are read in no other way: loads `count` words from a distance aligned to them."""
+        memories, four = writer().memories, quad(UINT32)
+        memory = replace(self.memory, dtype=four if count == 4 else UINT32)
+        memories[memories.index(self.memory)] = memory
+
+        def words(distance: Int) -> Sequence[Scalar]:
+            at = writer().named("at", (self.offset + distance) // memory.dtype.itemsize)
+            if count == 4:
+                return lanes_of(_loaded(memory, at, four))
+            return [_loaded(memory, at + word, UINT32) for word in range(count)]
+
+        return words
 
     @property
     def packed_zeros(self) -> Scalar:
@@ -246,6 +265,22 @@ class Scratch:
         """Its first element, between two barriers."""
         writer().add(Broadcast(value := Variable("", self._dtype), self.memory))
         return Value(value.expr)
+
+
+class SharedLanes:
+    """Shared quads whose lanes different threads may store, in `lanes`."""
+
+    def __init__(self, size: int, dtype: DType) -> None:
+        self.lanes = Scratch(True, (size, 4), dtype.base)
+        self.memory = self.lanes.memory
+
+    def __getitem__(self, index: Int) -> Scalar:
+        return self.lanes.four(index)
+
+    def __setitem__(self, index: Int, four: Scalar) -> None:
+        index = writer().named("at", index)
+        for lane, value in enumerate(lanes_of(four)):
+            self.lanes[index, lane] = value
 
 
 def shared(shape: int | tuple[int, ...], dtype: DType) -> Scratch:

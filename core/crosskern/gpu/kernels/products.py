@@ -1,6 +1,6 @@
 """Matmul and Conv. In a Conv the left operand has a row for each pixel, and a column for a tap's channel."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -108,6 +108,46 @@ def tiled_product(
     depth: Int,
     **geometry: Any,
 ) -> None:
+    def loader(batch: Sequence[Int], first_column: Int) -> Loader:
+        right, wide, columns = b[*batch], tile.columns // 4, out.shape[-1]
+        lines = [thread() // wide + line for line in range(0, tile.depth, tile.threads // wide)]
+        j = first_column + thread() % wide * 4
+
+        def fetched(step: Int) -> list[Scalar]:
+            return [
+                right.packed(right.distance((step + line, j)), columns - j)
+                if step + line < depth and j < columns
+                else b.packed_zeros
+                for line in lines
+            ]
+
+        def store(tiles: Any, start: Int, quads: list[Scalar]) -> None:
+            for n, packed in enumerate(quads):
+                tiles[start + thread() + n * tile.threads] = packed.cast(quad(working(dtype)))
+
+        return Loader(fetched, store, shared)
+
+    in_tiles(out, a, loader, result, dtype, tile, depth, geometry)
+
+
+class Loader(NamedTuple):
+    """A thread's share in bringing a step of the right operand into shared memory."""
+
+    fetched: Callable[[Int], Any]  # from a position in the depth
+    store: Callable[[Any, Int, Any], None]  # that, in the quads from a start on, as [depth][column / 4]
+    allocate: Callable[[int, DType], Any]  # the quads
+
+
+def in_tiles(
+    out: Strided,
+    a: Strided,
+    loader: Callable[[Sequence[Int], Int], Loader],
+    result: Fused,
+    dtype: DType,
+    tile: Tile,
+    depth: Int,
+    geometry: dict[str, Any],
+) -> None:
     """Each step brings `tile.depth` columns of the left operand and rows of the right into shared memory.
 
     A thread multiplies its share of those into registers, while its loads for the next step are under way.
@@ -116,20 +156,19 @@ def tiled_product(
     grid = (rows + (tile.rows - 1)) // tile.rows, (columns + (tile.columns - 1)) // tile.columns
     *batch, tile_row, tile_column = unravel(workgroup(), (*outer, *grid))
     top, first_column = tile_row * tile.rows, tile_column * tile.columns
-    left, right, four = _left(a[*batch], geometry), b[*batch], quad(working(dtype))
+    left, right, four = _left(a[*batch], geometry), loader(batch, first_column), quad(working(dtype))
     deep, wide = tile.depth // 4, tile.columns // 4
     down, across = tile.rows // tile.thread_rows, tile.columns // tile.thread_columns
     own_quads, is_sliced = tile.thread_columns // 4, tile.slices > 1
 
     # The quads that this thread fetches in each step.
     left_rows = [thread() // deep + row for row in range(0, tile.rows, tile.threads // deep)]
-    right_lines = [thread() // wide + line for line in range(0, tile.depth, tile.threads // wide)]
-    left_quad, right_quad = thread() % deep, thread() % wide
+    left_quad = thread() % deep
     spots = [left.row(min(top + row, rows - 1)) for row in left_rows]
 
-    def fetched(step: Int) -> tuple[list[Scalar], list[Scalar]]:
+    def fetched(step: Int) -> tuple[list[Scalar], Any]:
         """Halves and bytes stay packed, or unpacking them would wait for the load."""
-        k, j = step + left_quad * 4, first_column + right_quad * 4
+        k = step + left_quad * 4
         column = left.column(k)
         from_left = [
             left.view.packed(row.distance + column.distance, depth - k)
@@ -137,13 +176,7 @@ def tiled_product(
             else a.packed_zeros
             for row in spots
         ]
-        from_right = [
-            right.packed(right.distance((step + line, j)), columns - j)
-            if step + line < depth and j < columns
-            else b.packed_zeros
-            for line in right_lines
-        ]
-        return from_left, from_right
+        return from_left, right.fetched(step)
 
     # A thread's rows and quads are interleaved with its neighbours', so that they read different banks.
     # Any 32 neighbours are at most 8 across, which lets them share more of their reads.
@@ -158,7 +191,7 @@ def tiled_product(
     # `tiles` has the right operand as [stage][depth][column / 4]. With slices the left follows, as
     # [depth / 4][row], and at the end their sums take the place of both.
     right_quads = tile.depth * wide
-    tiles = shared(tile.shared_quads if is_sliced else tile.stages * right_quads, four)
+    tiles = right.allocate(tile.shared_quads if is_sliced else tile.stages * right_quads, four)
     if not is_sliced:
         lefts = shared((tile.stages, tile.depth, 4 * tile.pitch), working(dtype))
 
@@ -176,8 +209,7 @@ def tiled_product(
             else:
                 for lane, element in enumerate(lanes_of(packed.cast(four))):
                     lefts[stage, left_quad * 4 + lane, row] = element
-        for n, packed in enumerate(next_right):
-            tiles[stage * right_quads + thread() + n * tile.threads] = packed.cast(four)
+        right.store(tiles, stage * right_quads, next_right)
         barrier()
         next_left, next_right = fetched(step + tile.depth)
 

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache
+from typing import Any
 
 from ...ir.dtypes import INT32, DType, working
 from ...ir.formulas import Constants
 from ...ir.graph import Node
 from ...ir.lowering import deepened, restaged
 from ...ir.primitives import Conv, Matmul
-from ...ir.sizes import ceil_div, product, same
+from ...ir.sizes import Size, ceil_div, product, same
 from ...ir.views import View, merge_axes
 from ..device import Device
 from ..dispatch import THREADS, Dispatch, Launch, is_vectorial, per_shape
@@ -66,20 +67,21 @@ def product_dispatch(node: Node, primitive: Matmul | Conv, tuned: bool, device: 
         general = Launch(kernels.product, ceil_div(count, THREADS), options, depth + 1)
         return Dispatch(views, [general], constants.bits, sizes | {"count": count})
 
-    def launch(tile: Tile) -> Launch:
-        workgroups = product(batch) * ceil_div(rows, tile.rows) * ceil_div(columns, tile.columns)
-        rounds = ceil_div(depth, tile.depth) + 8
-        multiply_adds = tile.rows * tile.columns * tile.depth // tile.threads
-        own = options | {"tile": tile}
-        return Launch(kernels.tiled_product, workgroups, own, rounds, tile.threads, operations=multiply_adds)
-
-    tiles = tiles_within(device.shared_bytes)
-    launches, choice = per_shape(
-        list(map(launch, tiles)), _fastest(tiles, device.cores), product(batch), rows, columns, depth
-    )
+    tiles, shape = tiles_within(device.shared_bytes), (product(batch), rows, columns, depth)
+    launches = [tiled_launch(kernels.tiled_product, options, tile, *shape) for tile in tiles]
+    launches, choice = per_shape(launches, fastest(tiles, device.cores), *shape)
     return Dispatch(views, launches, constants.bits, sizes, 4, choice=choice)
 
 
+def tiled_launch(function: Callable[..., None], options: dict[str, Any], tile: Tile, *shape: Size) -> Launch:
+    batch, rows, columns, depth = shape
+    workgroups = batch * ceil_div(rows, tile.rows) * ceil_div(columns, tile.columns)
+    rounds = ceil_div(depth, tile.depth) + 8
+    multiply_adds = tile.rows * tile.columns * tile.depth // tile.threads
+    own = options | {"tile": tile}
+    return Launch(function, workgroups, own, rounds, tile.threads, operations=multiply_adds)
+
+
 @cache  # one function for all steps, so that equal shapes are decided once
-def _fastest(tiles: tuple[Tile, ...], cores: int) -> Callable[..., int]:
+def fastest(tiles: tuple[Tile, ...], cores: int) -> Callable[..., int]:
     return lambda *shape: min(range(len(tiles)), key=lambda n: tiles[n].time(*shape, cores=cores))

@@ -1,0 +1,171 @@
+"""QuantizedMatmul. The weights are read as the file has them, and are unpacked in registers."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ...ir.code import quad
+from ...ir.dtypes import FLOAT32, INT32, UINT32
+from ...lang import barrier
+from ..extras import (
+    Fused,
+    Int,
+    Place,
+    Scalar,
+    SharedLanes,
+    Strided,
+    as_quad,
+    constant,
+    each,
+    float_of,
+    lanes_of,
+    muladd,
+    shared,
+    thread,
+    unravel,
+    workgroup,
+)
+from ..tiles import Tile
+from .elementwise import thread_number
+from .products import Loader, in_tiles
+
+THREADS = 128  # in a workgroup of `quantized_rows`
+
+_FOUR = quad(FLOAT32)
+
+
+def _lifted(word: Scalar, number: int, bits: int) -> Scalar:
+    """`2 ** bits` plus one of a word's codes. As the top of a mantissa it needs no conversion, which is slow."""
+    top = 23 - bits
+    moved = word << top - number * bits if number * bits < top else word >> number * bits - top
+    return float_of(moved & (2**bits - 1 << top) | 127 + bits << 23)
+
+
+def _shift(zero_point: Scalar, bits: int) -> Scalar:
+    """What takes a lifted code to `code - zero_point`."""
+    return -(2**bits) - zero_point.cast(FLOAT32)
+
+
+def quantized_product(
+    out: Strided,
+    x: Strided,
+    codes: Strided,
+    scales: Strided,
+    zero_points: Strided,
+    *operands: Strided,
+    result: Fused,
+    bits: int,
+    depth: Int,
+    block: Int,
+) -> None:
+    """A thread for each output."""
+    row, column = unravel(thread_number(), out.shape)
+    if row >= out.shape[0]:
+        return
+    total = constant(0, FLOAT32)
+    for k in range(depth):
+        byte = codes[column, k // block, k % block * bits // 8].cast(INT32)
+        code = byte >> k % (8 // bits) * bits & 2**bits - 1
+        zero_point = zero_points[column, k // block].cast(FLOAT32)
+        total += x[row, k] * ((code.cast(FLOAT32) - zero_point) * scales[column, k // block])
+    place = Place((row, column), 1)
+    out[place] = result(place, [total])
+
+
+def quantized_rows(
+    out: Strided,
+    x: Strided,
+    codes: Strided,
+    scales: Strided,
+    zero_points: Strided,
+    *operands: Strided,
+    result: Fused,
+    bits: int,
+    words: int,
+    is_ragged: bool,
+    height: int,
+    team: int,
+    depth: Int,
+    block: Int,
+) -> None:
+    """For a few rows, where reading the weights is all that takes time.
+
+    A team of threads takes four columns of `height` rows. Its members take turns along the depth, `words` of
+    each column at a time, and then pool their sums. The depth may end within those if it `is_ragged`.
+    """
+    (rows, columns), load, per_word = out.shape, codes.in_words(words), 32 // bits
+    stretch, band = unravel(workgroup(), (None, (rows + (height - 1)) // height))
+    first_column, member = (stretch * (THREADS // team) + thread() // team) * 4, thread() % team
+    own_columns = [min(first_column + lane, columns - 1) for lane in range(4)]
+    starts = [x.distance((min(band * height + row, rows - 1),)) for row in range(height)]
+
+    def factors(start: Int, k: Int) -> Sequence[Scalar]:
+        distance = start + k * x.strides[1]
+        if is_ragged:
+            return lanes_of((x.packed(distance, depth - k) if k < depth else x.packed_zeros).cast(_FOUR))
+        return x.strip(distance, 4)
+
+    sums = [constant(0, _FOUR)] * height
+    for first in range(member * (words * per_word), depth, team * words * per_word):
+        loaded = [load(codes.distance((column,)) + first // (8 // bits)) for column in own_columns]
+        scale = as_quad([scales[column, first // block] for column in own_columns])
+        shift = as_quad([_shift(zero_points[column, first // block], bits) for column in own_columns])
+        unscaled = [constant(0, _FOUR)] * height
+        for word in each(words):
+            own = [column[word] for column in loaded]
+            for part in tuple(range(0, per_word, 4)):
+                lefts = [factors(start, first + word * per_word + part) for start in starts]
+                for lane in 0, 1, 2, 3:
+                    weights = as_quad([_lifted(column, part + lane, bits) for column in own]) + shift
+                    unscaled = [muladd(lefts[row][lane], weights, unscaled[row]) for row in range(height)]
+        sums = [muladd(unscaled[row], scale, sums[row]) for row in range(height)]
+
+    shares = shared((height, THREADS), _FOUR)
+    for row, share in enumerate(sums):
+        shares[row, thread()] = share
+    barrier()
+    place = Place((band * height + member, first_column), columns - first_column)
+    if member < height and place.at[0] < rows and place.live > 0:
+        total = constant(0, _FOUR)
+        for other in each(team):
+            total += shares[member, thread() - member + other]
+        out[place] = result(place, lanes_of(total))
+
+
+def tiled_quantized_product(
+    out: Strided,
+    x: Strided,
+    codes: Strided,
+    scales: Strided,
+    zero_points: Strided,
+    *operands: Strided,
+    result: Fused,
+    bits: int,
+    tile: Tile,
+    depth: Int,
+    block: Int,
+) -> None:
+    """In each step a thread unpacks `count` weights of one column, which lie in one block."""
+    count, per_word = tile.depth * tile.columns // tile.threads, 32 // bits
+    load = codes.in_words(max(count // per_word, 1))
+    own, line = thread() % tile.columns, thread() // tile.columns * count
+
+    def loader(batch: Sequence[Int], first_column: Int) -> Loader:
+        column = min(first_column + own, out.shape[1] - 1)
+
+        def fetched(step: Int) -> tuple[Any, ...]:
+            """Past the depth the left operand is zeros, so any weights will do."""
+            k = step + line if step + line < depth else 0
+            words = load(codes.distance((column,)) + k // (8 // bits))
+            return words, k % per_word * bits, scales[column, k // block], zero_points[column, k // block]
+
+        def store(tiles: SharedLanes, start: Int, found: tuple[Any, ...]) -> None:
+            words, skipped, scale, zero_point = found
+            shift = _shift(zero_point, bits)
+            own_words = words if count >= per_word else [words[0] >> skipped.cast(UINT32)]
+            for n in tuple(range(count)):
+                weight = (_lifted(own_words[n // per_word], n % per_word, bits) + shift) * scale
+                tiles.lanes[start, (line + n) * tile.columns + own] = weight
+
+        return Loader(fetched, store, SharedLanes)
+
+    in_tiles(out, x, loader, result, FLOAT32, tile, depth, dict(slides=(), extents=(), channels=depth))

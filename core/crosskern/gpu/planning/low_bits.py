@@ -1,0 +1,72 @@
+"""QuantizedMatmul: one kernel for a few rows, as in decoding, and the tiled product for more."""
+
+from collections.abc import Callable
+from functools import cache
+
+from ...ir.formulas import Constants
+from ...ir.graph import Node
+from ...ir.primitives import QuantizedMatmul
+from ...ir.sizes import ceil_div, divisible, typical
+from ..device import Device
+from ..dispatch import THREADS, Dispatch, Launch, per_shape
+from ..kernels import low_bits as kernels
+from ..tiles import Tile, tiles_within
+from .products import fastest, tiled_launch
+
+_HEIGHTS = 1, 4  # the rows that share each unpacked weight
+_FEW_ROWS = 8  # past which tiles are faster
+_TEAMS = 8, 16, 32, 64  # the smallest reads a cache line of each column
+_BUSY = 384  # threads that keep one core's share of the memory busy
+
+
+def quantized_dispatch(node: Node, primitive: QuantizedMatmul, tuned: bool, device: Device) -> Dispatch:
+    x, codes, *_ = node.operands
+    (rows, columns), depth, size = node.output.shape, x.shape[1], int(codes.shape[2])
+    constants = Constants()
+    options = {"result": constants.formula(primitive.result), "bits": primitive.bits}
+    sizes = {"depth": depth, "block": size * 8 // primitive.bits}
+    if not tuned:
+        general = Launch(kernels.quantized_product, ceil_div(rows * columns, THREADS), options, depth + 1)
+        return Dispatch(node.views, [general], constants.bits, sizes)
+
+    assert divisible(codes.offset, min(size, 16)), "the codes are dense, and are cut only between columns"
+    words, per_word = min(size // 4, 4), 32 // primitive.bits
+    turns, quads = ceil_div(depth, words * per_word), ceil_div(columns, 4)
+    team = _team(typical(quads), typical(turns), device.cores)
+
+    def few(height: int) -> Launch:
+        own = {"words": words, "is_ragged": not divisible(depth, words * per_word), "height": height}
+        return Launch(
+            kernels.quantized_rows,
+            ceil_div(quads, kernels.THREADS // team) * ceil_div(rows, height),
+            options | own | {"team": team},
+            rounds=ceil_div(turns, team) * (words + 2) + team * device.compact,
+            threads=kernels.THREADS,
+            operations=4 * per_word * (3 + height),
+        )
+
+    # Each tile takes time to compile, and the others add little.
+    tiles = tuple(
+        tile
+        for tile in tiles_within(device.shared_bytes)
+        if tile.rows > _FEW_ROWS and tile.depth >= 16 and tile.threads >= 128
+    )
+    shape = 1, rows, columns, depth
+    tiled = (tiled_launch(kernels.tiled_quantized_product, options, tile, *shape) for tile in tiles)
+    launches, choice = per_shape([*map(few, _HEIGHTS), *tiled], _rule(tiles, device.cores), *shape)
+    return Dispatch(node.views, launches, constants.bits, sizes, 4, choice=choice)
+
+
+def _team(quads: int, turns: int, cores: int) -> int:
+    """Small teams have less to pool, so they grow only while threads are scarce and have work."""
+    return next((team for team in _TEAMS if quads * team >= _BUSY * cores or team >= turns), _TEAMS[-1])
+
+
+@cache  # one function for all steps, so that equal shapes are decided once
+def _rule(tiles: tuple[Tile, ...], cores: int) -> Callable[..., int]:
+    def launch(batch: int, rows: int, columns: int, depth: int) -> int:
+        if rows <= _FEW_ROWS:
+            return sum(rows > height for height in _HEIGHTS[:-1])
+        return len(_HEIGHTS) + fastest(tiles, cores)(batch, rows, columns, depth)
+
+    return launch

@@ -29,6 +29,14 @@ def model(nodes, inputs, outputs=("y",), *, constants=None, opset=22):
     return helper.make_model(graph, opset_imports=imports, ir_version=10)
 
 
+def single_node(op_type, inputs, outputs="y", *, opset=22, **attributes):
+    """A model of one node, and its feeds: the arrays of `inputs`, in which None leaves an input out."""
+    names = ["" if array is None else f"x{number}" for number, array in enumerate(inputs)]
+    feeds = {name: np.array(array, order="C") for name, array in zip(names, inputs, strict=True) if name}
+    only = node(op_type, names, outputs, **attributes)
+    return model([only], feeds, filter(None, only.output), opset=opset), feeds
+
+
 WEIGHTS = np.arange(-6, 6, dtype=np.float32).reshape(3, 4)
 
 

@@ -36,7 +36,16 @@ _EARLY = {
     "MeanVarianceNormalization": (9, ("across_channels", "normalize_variance")),
 }
 # ONNX Runtime has these in the default domain, and the standard does not.
-BEYOND_STANDARD = ("SimplifiedLayerNormalization",)
+BEYOND_STANDARD = (
+    "Affine",
+    "Crop",
+    "DynamicSlice",
+    "ImageScaler",
+    "ParametricSoftplus",
+    "Scale",
+    "ScaledTanh",
+    "SimplifiedLayerNormalization",
+)
 
 
 def contributed(domain: str, op_type: str, opset: int) -> Operator | None:

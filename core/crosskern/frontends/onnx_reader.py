@@ -129,6 +129,11 @@ class _Reader:
             action, outputs = Inlined(inner.body(instantiated(local, node, local.attribute_proto))), named
         elif operator := contributed(domain, node.op_type, self.opset):
             action = FirstOutputs(Defined(operator, _attributes(node)), len(outputs))
+        elif domain == "com.microsoft.nchwc":
+            raise Unsupported(
+                "ONNX Runtime's ORT_ENABLE_ALL wrote it, in a blocked layout for one processor; "
+                "load the original model, or one that was saved at ORT_ENABLE_EXTENDED"
+            )
         elif domain:
             raise Unsupported(
                 f"it is not supported; give a function for '{domain}::{node.op_type}' in custom_ops"

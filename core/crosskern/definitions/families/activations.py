@@ -112,10 +112,14 @@ def gelu(x: Floats, *, approximate: Literal["none", "tanh"] = "none") -> View:
     return elementwise(_gelu if approximate == "none" else _gelu_by_tanh, x)
 
 
+def soft_ramp(x: Expr) -> Expr:
+    return maximum(x, 0) + (-abs(x)).apply("exp").apply("log1p")
+
+
 @operator("Softplus")
 def softplus(x: Floats) -> View:
     """`log(1 + exp(x))`."""
-    return elementwise(lambda x: maximum(x, 0) + (-abs(x)).apply("exp").apply("log1p"), x)
+    return elementwise(soft_ramp, x)
 
 
 def _mish(x: Expr) -> Expr:

@@ -61,8 +61,8 @@ def attention(
             raise InvalidArgument(f"{name} is {size}; expected 0 or more, or -1 for no bound")
     if softmax_precision is not None:
         require_type("softmax_precision", softmax_precision, FLOATS)
-    queries = _in_heads("q", q, "q_num_heads", q_num_heads)
-    keys, values = (_in_heads(name, x, "kv_num_heads", kv_num_heads) for name, x in (("k", k), ("v", v)))
+    queries = in_heads("q", q, "q_num_heads", q_num_heads)
+    keys, values = (in_heads(name, x, "kv_num_heads", kv_num_heads) for name, x in (("k", k), ("v", v)))
     (batch, heads, count, depth), (_, groups, fresh, width) = queries.shape, values.shape
     require_shape("v, in heads,", values, (batch, groups, fresh, width))
     require_shape("k, in heads,", keys, (batch, groups, fresh, depth))
@@ -131,7 +131,7 @@ def attention(
     return tuple(results) if len(results) > 1 else results[0]
 
 
-def _in_heads(name: str, x: View, attribute: str, heads: int | None) -> View:
+def in_heads(name: str, x: View, attribute: str, heads: int | None) -> View:
     """As `[batch, heads, length, size]`."""
     if x.rank == 4 and (not heads or agree(x.shape[1], heads)):
         return x
@@ -210,7 +210,7 @@ def rotary_embedding(
     A pair is two neighbours if `interleaved`, and otherwise has an element in each half. The caches are
     `[batch, length, pairs]`, or `[positions, pairs]` with `position_ids`.
     """
-    heads = _in_heads("x", x, "num_heads", num_heads)
+    heads = in_heads("x", x, "num_heads", num_heads)
     batch, count, length, size = heads.shape
     turned = rotary_embedding_dim or size
     if not agree(turned % 2, 0) or turned < 0 or turned > size:

@@ -29,8 +29,8 @@ def matmul(a: Factors, b: Factors) -> View:
     return multiply(a, b, a.dtype)
 
 
-def multiply(a: View, b: View, dtype: DType) -> View:
-    """`matmul` for operands of any type. The total and the result are of `dtype`."""
+def multiply(a: View, b: View, dtype: DType, alpha: float = 1) -> View:
+    """`alpha` times `matmul`, for operands of any type. The total and the result are of `dtype`."""
     if 0 in (a.rank, b.rank):
         raise InvalidArgument(
             f"a has shape {a.shape} and b has shape {b.shape}; expected neither to be a scalar"
@@ -44,7 +44,8 @@ def multiply(a: View, b: View, dtype: DType) -> View:
     else:
         left, right = left.broadcast([*batch, *left.shape[-2:]]), right.broadcast([*batch, *right.shape[-2:]])
     output = View.new([*left.shape[:-1], right.shape[-1]], dtype)
-    return reshaped(emit(Matmul(total(dtype)), [left, right], output), shape)
+    result = total(dtype) if alpha == 1 else total(dtype) * alpha
+    return reshaped(emit(Matmul(result), [left, right], output), shape)
 
 
 @operator("Gemm")

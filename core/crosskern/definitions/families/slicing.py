@@ -284,3 +284,8 @@ def gather(data: Anything, indices: Indices, *, axis: int = 0) -> View:
         indices = indices.insert(indices.rank)
     order = data.order if len(shape) == data.rank else None
     return emit(Gather(), [rows, indices.broadcast(shape)], View.new(shape, data.dtype, order))
+
+
+def gather_from_start(table: View, indices: View) -> View:
+    """The rows at `indices`, of which a negative one is out of range."""
+    return gather(table, elementwise(lambda at: select(at < 0, at.like(2**31 - 1), at), indices))

@@ -49,9 +49,13 @@ def test_matmul_nbits(seed):
 
 
 def test_matmul_nbits_with_blocks_in_any_order(backend):
+    """ONNX Runtime ignores packed zero points here, so it gets the same ones as floats."""
     order = np.random.default_rng(0).permutation(np.arange(128, dtype="int32") // 32)
-    proto, feeds = product_model(values(3, 128), *weights(128, 5, zero_points="packed"), g_idx=order)
-    assert_as_in_onnx_runtime(proto, backend, feeds)
+    (codes, scales, packed), attributes = weights(128, 5, zero_points="packed")
+    floats, x = np.stack([packed & 15, packed >> 4], -1).reshape(5, 4).astype("float32"), values(3, 128)
+    proto, feeds = product_model(x, (codes, scales, floats), attributes, g_idx=order)
+    got = ck.ops.matmul_nbits(x, codes, scales, packed, order, **attributes, backend=backend)
+    assert_close(got, session_of(proto).run(None, feeds)[0])
 
 
 @pytest.mark.parametrize(

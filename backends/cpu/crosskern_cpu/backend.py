@@ -13,6 +13,7 @@ from crosskern.ir.primitives import (
     Iota,
     Map,
     Matmul,
+    QuantizedMatmul,
     Reduce,
     Scan,
     Scatter,
@@ -22,10 +23,12 @@ from crosskern.ir.primitives import (
 )
 from crosskern.ir.sizes import Bound
 
-from .kernels.attention import attention_step, can_attend, lower_attention
+from .kernels.attention import attention_step, can_attend
+from .kernels.codes import Stage, stage_step
 from .kernels.custom import custom_step
 from .kernels.elementwise import gather_step, iota_step, map_step, scatter_step
 from .kernels.product import Packed, lower_product, product_step
+from .kernels.quantized import Staged, lower_quantized, quantized_step
 from .kernels.reduce import reduce_step
 from .kernels.scan import scan_step
 from .kernels.sort import ByDigit, digit_step, lower_sort, sort_step
@@ -40,7 +43,7 @@ from .threads import usable_cores
 
 class Cpu(backend.HostBackend):
     def fuses_attention(self, node: Node) -> bool:
-        return self.tunes(node.output.size) and can_attend(node)
+        return self.tunes(node.output.size * (1 + node.operands[1].shape[-1] // 16)) and can_attend(node)
 
     def lower(self, node: Node, fast: bool) -> Iterator[Node]:
         match node.primitive:
@@ -48,10 +51,10 @@ class Cpu(backend.HostBackend):
                 yield from lower_winograd(node, conv)
             case Matmul() | Conv() as product:
                 yield from lower_product(node, product, self.tunes(operations(node)))
+            case QuantizedMatmul() as quantized:
+                yield from lower_quantized(node, quantized)
             case Window(weighted=True):
                 yield from with_channels_innermost(node)
-            case Attention():
-                yield from lower_attention(node)
             case Sort():
                 yield from lower_sort(node)
             case _:
@@ -71,6 +74,10 @@ class Cpu(backend.HostBackend):
                 return map_step(node, primitive, tuned)
             case Packed() as primitive:
                 return product_step(node, primitive, threads)
+            case Stage() as primitive:
+                return stage_step(node, primitive)
+            case Staged() as primitive:
+                return quantized_step(node, primitive, threads)
             case ToTiles() | FromTiles() as primitive:
                 return transform_step(node, primitive)
             case Window() as primitive if tuned and can_unroll(node, primitive):
@@ -80,7 +87,7 @@ class Cpu(backend.HostBackend):
             case Reduce() as primitive:
                 return reduce_step(node, primitive, tuned)
             case Attention() as primitive:
-                return attention_step(node, primitive)
+                return attention_step(node, primitive, threads)
             case Scan() as primitive:
                 return scan_step(node, primitive, tuned)
             case Sort():

@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from ..ir.backend import Backend
-from ..ir.graph import Graph
-from .attention import decompose_attention, elide_attention_copies, fuse_attention
+from ..ir.graph import Graph, Node
+from .attention import decompose_attention, elide_attention_copies, fuse_attention, has_large_scores
 from .batches import separable_batch
 from .convolutions import fold_pads, fold_scales, specialise
 from .copies import expand
@@ -26,7 +26,10 @@ _Named: TypeAlias = list[tuple[str, _Pass]]
 
 def rewrites(backend: Backend, *, fast: bool) -> _Named:
     """In order, by name. Each keeps the graph's meaning; with `fast`, some change how it is rounded."""
-    has_kernel = backend.fuses_attention if fast else lambda node: False
+
+    def has_kernel(node: Node) -> bool:
+        return (fast or has_large_scores(node)) and backend.fuses_attention(node)
+
     decomposing = "decompose_attention", lambda graph: decompose_attention(graph, has_kernel)
     folding: _Named = [
         ("fuse", lambda graph: fuse(graph, has_one_variable)),

@@ -9,10 +9,17 @@ from ..ir.formulas import spelling
 from ..ir.graph import Graph, Node, joined_origins, readers, sole_writers
 from ..ir.lowering import restaged
 from ..ir.primitives import Attention, Map, Matmul, Softmax
-from ..ir.sizes import key, same
+from ..ir.sizes import key, product, same
 from ..ir.views import View, transfer
 
 HasKernel: TypeAlias = Callable[[Node], bool]
+
+_MOST_SCORES = 2**24
+
+
+def has_large_scores(node: Node) -> bool:
+    """Strict math holds an Attention's scores in memory, unless they are too many."""
+    return product(node.output.shape[:-1]) * node.operands[1].shape[-1] > _MOST_SCORES
 
 
 def decompose_attention(graph: Graph, has_kernel: HasKernel) -> Graph:
@@ -110,15 +117,15 @@ def _zeroes_nan(node: Node) -> bool:
     return all(view.is_dense for view in node.operands) and spelling(result) == spelling(guard)
 
 
-def _without_epilogue(product: Node) -> tuple[View, list[Node]]:
+def _without_epilogue(node: Node) -> tuple[View, list[Node]]:
     """Where the bare product goes, and what must then be done to it."""
-    assert isinstance(product.primitive, Matmul)
-    result, output = product.primitive.result, product.output
+    assert isinstance(node.primitive, Matmul)
+    result, output = node.primitive.result, node.output
     if result.op == "total":
         return output, []
     bare = View.new(output.shape, next((e.dtype for e in result.walk() if e.op == "total"), output.dtype))
-    shifted = result.with_operands(lambda i: operand(i - 1, product.operands[i].dtype))
+    shifted = result.with_operands(lambda i: operand(i - 1, node.operands[i].dtype))
     epilogue = shifted.fold(
         lambda e, *arguments: operand(0, bare.dtype) if e.op == "total" else replace(e, arguments=arguments)
     )
-    return bare, [Node(Map(epilogue), (bare, *product.operands[2:]), output, product.origins)]
+    return bare, [Node(Map(epilogue), (bare, *node.operands[2:]), output, node.origins)]

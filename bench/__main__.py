@@ -31,9 +31,10 @@ def main(
         list[str] | None,
         typer.Option(
             help="Run the cases whose name contains this; may be repeated. A name begins with a backend and "
-            "a section: models, more models, decoding, own kernels, cold start, memory, new lengths, "
-            "planning or eager; on webgpu also bandwidth or matmul; on cpu also eager pooling, "
-            "eager movement, eager tiny, random lengths or growth. opencl has the first four. "
+            "a section: models, more models, decoding, 4-bit prompt, 4-bit decoding, own kernels, "
+            "cold start, memory, new lengths, planning or eager; on webgpu also bandwidth or matmul; on cpu "
+            "also 4-bit start, eager pooling, eager movement, eager tiny, random lengths or growth. opencl "
+            "has the first six. llama.cpp is timed if llama-cpp-python and gguf are installed. "
             "On webgpu, eager calls on host arrays run only when they are asked for. DINOv2 and "
             "distilgpt2 need torch and transformers. The Piper voice is downloaded, unless the variable "
             f"{PATH_VARIABLE} names its file."

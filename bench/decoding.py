@@ -1,4 +1,4 @@
-"""distilgpt2's tokens a second, where each step's cache has a length that no earlier run had."""
+"""Tokens a second, where each step's cache has a length that no earlier run had."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -33,12 +33,22 @@ def tokens_a_second(backend: str, threads: int) -> Row:
         "webgpu": {"ORT WebGPU": partial(_ort_webgpu, path)},
         "opencl": {name: partial(ours, name) for name in ("webgpu", "cpu")},
     }
-    return race({backend: partial(ours, backend), **rivals[backend]}, referee)
-
-
-def race(engines: Mapping[str, Callable[[], Decoder]], referee: Decoder) -> Row:
-    """Times those that pass a trial. Every step counts, as a median would hide the cost of a new plan."""
     trial, text = _text(TRIAL_PROMPT, TRIAL_STEPS), _text(PROMPT, STEPS)
+    return race({backend: partial(ours, backend), **rivals[backend]}, referee, trial, text)
+
+
+def race(
+    engines: Mapping[str, Callable[[], Decoder]],
+    referee: Decoder,
+    trial: list[Array],
+    text: list[Array],
+    untimed: int = 0,
+    tolerance: float = TOLERANCE,
+) -> Row:
+    """Times those that pass a trial, on the text's pieces after the first `untimed`.
+
+    Every step counts, as a median would hide the cost of a new plan.
+    """
     expected_in_trial, expected = (list(map(referee.start(), pieces)) for pieces in (trial, text))
 
     row: Row = {}
@@ -47,40 +57,40 @@ def race(engines: Mapping[str, Callable[[], Decoder]], referee: Decoder) -> Row:
         try:
             decoder = prepare()
             error = max(map(relative_error, map(decoder.start(), trial), expected_in_trial))
-            if error <= TOLERANCE:
-                runs[name] = _Run(decoder)
+            if error <= tolerance:
+                runs[name] = _Run(decoder, text[:untimed])
             else:
-                row[name] = Untimed.wrong(error)
+                row[name] = Untimed.wrong(error, tolerance)
         except Exception as failure:  # the peers' errors have no narrower base class
             row[name] = Untimed.failed(failure)
 
-    for first in range(0, STEPS, STEPS_A_TURN):
+    for first in range(untimed, len(text), STEPS_A_TURN):
         for name in [name for name in runs if name not in row]:
             try:
                 runs[name].take_turn(text[first : first + STEPS_A_TURN])
             except Exception as failure:
                 row[name] = Untimed.failed(failure)
-    return {name: row[name] if name in row else runs[name].outcome(expected) for name in engines}
+    return {name: row[name] if name in row else runs[name].outcome(expected, tolerance) for name in engines}
 
 
 class _Run:
     """One engine's way through the text."""
 
-    def __init__(self, decoder: Decoder) -> None:
+    def __init__(self, decoder: Decoder, start: list[Array]) -> None:
         self._step: Step = decoder.start()
         self._with_cpu = decoder.with_cpu
-        self._logits: list[Array] = []
+        self._logits = list(map(self._step, start))
         self._times: list[float] = []
 
     def take_turn(self, pieces: list[Array]) -> None:
         wait_until_idle()
         self._times += [milliseconds(partial(self._feed, piece)) for piece in pieces]
 
-    def outcome(self, expected: list[Array]) -> Outcome:
+    def outcome(self, expected: list[Array], tolerance: float) -> Outcome:
         # Checked afterwards, as a check beforehand would itself be the first run at each length.
         error = max(map(relative_error, self._logits, expected))
-        if error > TOLERANCE:
-            return Untimed.wrong(error)
+        if error > tolerance:
+            return Untimed.wrong(error, tolerance)
         mean = sum(self._times) / len(self._times)
         return replace(Timing.of(self._times, error), median_ms=mean, with_cpu=self._with_cpu)
 

@@ -11,6 +11,7 @@ from bench import (
     decoding,
     eager,
     engines,
+    language_models,
     more_models,
     own_kernels,
     planning,
@@ -95,6 +96,9 @@ def cpu_jobs(batches: Sequence[int], thread_counts: Sequence[int]) -> Iterator[J
     for name, model in more_models.MODELS.items():
         yield job("more models", name, partial(more_models.on_cpu, model, threads), SLOW_CPU_PACE)
     yield job("decoding", decoding.CASE, partial(decoding.tokens_a_second, "cpu", threads))
+    yield from _language_jobs("cpu", threads)
+    for name in language_models.SHAPES:
+        yield job("4-bit start", name, partial(language_models.first_token, name, threads))
     yield from _builder_jobs("cpu", batches, threads, CPU_PACE)
     one, eight, eighty = (model_cases(batch, threads)["ResNet-50"] for batch in (1, 8, 80))
     yield job("cold start", "ResNet-50, batch 1", _on(one, whole_process.start_up))
@@ -112,6 +116,7 @@ def webgpu_jobs(batches: Sequence[int], threads: int, *, with_eager: bool) -> It
     for name, model in more_models.MODELS.items():
         yield job("more models", name, partial(more_models.on_webgpu, model, threads), GPU_PACE)
     yield job("decoding", decoding.CASE, partial(decoding.tokens_a_second, "webgpu", threads))
+    yield from _language_jobs("webgpu", threads)
     yield from _builder_jobs("webgpu", batches, threads, replace(GPU_PACE, rounds=15))
     images = resident.fitting_images()
     for layout in "NCHW", "NHWC":
@@ -140,7 +145,16 @@ def opencl_jobs(batches: Sequence[int], threads: int) -> Iterator[Job]:
     for name, model in more_models.MODELS.items():
         yield job("more models", name, partial(more_models.on_every_backend, model, threads), GPU_PACE)
     yield job("decoding", decoding.CASE, partial(decoding.tokens_a_second, "opencl", threads))
+    yield from _language_jobs("opencl", threads)
     yield from _kernel_jobs("opencl")
+
+
+def _language_jobs(backend: str, threads: int) -> Iterator[Job]:
+    for name in language_models.SHAPES:
+        race = language_models.Race(name, backend, threads)
+        yield Job(backend, "4-bit prompt", f"{name}, {language_models.PROMPT} tokens", race.prompt)
+        for length in language_models.PROMPT, language_models.LONG:
+            yield Job(backend, "4-bit decoding", f"{name}, after {length}", partial(race.decoding, length))
 
 
 def _kernel_jobs(backend: str) -> Iterator[Job]:

@@ -71,6 +71,21 @@ MEASURES = (
     Measure("More models on cpu against ONNX Runtime", "cpu more models", "cpu", ORT_CPU),
     Measure("Decoding on cpu against ONNX Runtime", "cpu decoding", "cpu", ORT_CPU, "tokens/s"),
     *(
+        Measure(
+            f"{title} with 4-bit weights on {backend}",
+            f"{backend} 4-bit {topic}",
+            backend,
+            rivals,
+            "tokens/s",
+        )
+        for backend, rivals in (
+            ("cpu", ("ORT CPU", "llama.cpp")),
+            ("webgpu", ORT_WEBGPU),
+            ("opencl", ("webgpu",)),
+        )
+        for topic, title in (("prompt", "A prompt"), ("decoding", "Decoding"))
+    ),
+    *(
         Measure(f"The WebNN builder on {b} against ONNX", f"{b} WebNN", "WebNN", ("ONNX",))
         for b in ("webgpu", "cpu")
     ),

@@ -33,9 +33,9 @@ def load(engine: str, path: str, threads: int) -> Callable[[dict[str, Any]], Any
     return lambda feeds: session.run(None, feeds)[0]
 
 
-def main(folder: str, engine: str, threads: str, repeats: str) -> None:
+def main(folder: str, engine: str, threads: str, repeats: str, path: str = "") -> None:
     feeds = dict(np.load(f"{folder}/feeds.npz"))
-    run = load(engine, f"{folder}/model.onnx", int(threads))
+    run = load(engine, path or f"{folder}/model.onnx", int(threads))
     result_times = []  # by the wall clock, which the parent process shares
     for _ in range(1 + int(repeats)):
         output = run(feeds)

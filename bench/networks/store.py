@@ -16,11 +16,11 @@ def folder() -> Path:
     return platformdirs.user_cache_path("crosskern-models")
 
 
-def stored(name: str, write: Callable[[Path], None], *ingredients: str) -> Path:
+def stored(name: str, write: Callable[[Path], None], *ingredients: str, suffix: str = "onnx") -> Path:
     """The file that `write` makes. It is made anew when the code of its module or an ingredient changes."""
     recipe = "\n".join([Path(inspect.getfile(write)).read_text(), *ingredients])
     home = folder() / f"{name}-{hashlib.sha256(recipe.encode()).hexdigest()[:8]}"
-    path = home / f"{name}.onnx"
+    path = home / f"{name}.{suffix}"
     if not path.exists():
         home.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=home) as scratch:

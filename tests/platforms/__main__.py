@@ -28,7 +28,8 @@ SHADERS = [
     "tests/platforms/test_long_kernels.py",
 ]
 WEBGPU = "webgpu and not baseline and not finite"
-BYTES = "cpu-tuned and (integer or qlinear)"
+DECODING = "tests/backends/test_cpu_decoding.py"
+BYTES = "(cpu-tuned and (integer or qlinear)) or rows_that_bytes"
 
 
 class Platform(NamedTuple):
@@ -41,14 +42,20 @@ class Platform(NamedTuple):
 
 # The longest come first.
 PLATFORMS = {
-    "arm": Platform(partial(emulators.arm, "neoverse-n1"), "cpu=with udot", CASES, "cpu", 61),
+    "arm": Platform(partial(emulators.arm, "neoverse-n1"), "cpu=with udot", [*CASES, DECODING], "cpu", 61),
     "direct3d": Platform(emulators.windows, "webgpu=D3D12", CASES + NUMBERS + SHADERS, WEBGPU, 15),
     "windows": Platform(
-        emulators.windows, "cpu=", [*CASES, *NUMBERS, "tests/platforms/test_libm.py"], "cpu", 15
+        emulators.windows,
+        "cpu=",
+        [*CASES, *NUMBERS, DECODING, "tests/platforms/test_libm.py"],
+        "cpu and not avx2",
+        15,
     ),
     "vulkan": Platform(partial(emulators.windows, "d3d12"), "webgpu=Vulkan", CASES + SHADERS, WEBGPU, 31),
-    "arm-usdot": Platform(partial(emulators.arm, "neoverse-v1"), "cpu=with usdot", CASES[:1], BYTES, 9),
-    "arm-plain": Platform(partial(emulators.arm, "cortex-a72"), "cpu=(NEON)", CASES[:1], BYTES, 9),
+    "arm-usdot": Platform(
+        partial(emulators.arm, "neoverse-v1"), "cpu=with usdot", [CASES[0], DECODING], BYTES, 9
+    ),
+    "arm-plain": Platform(partial(emulators.arm, "cortex-a72"), "cpu=(NEON)", [CASES[0], DECODING], BYTES, 9),
 }
 COMPILERS = {"intel": compilers.intel, "amd": compilers.amd, "tint": compilers.tint}
 

@@ -109,11 +109,16 @@ def attention(
 
     precision = wide if softmax_precision is None else softmax_precision
     common = np.promote_types(wide, v.dtype)
-    y = View.new([batch, heads, count, width], common, (0, 2, 1, 3) if q.rank == 3 else None)
-    mixed = converted(values, common).insert(2, members)
     shows_weights = return_qk_matmul_output and qk_matmul_output_mode == 3
     # The weights are a tensor of their own if they are returned, converted, or may fold into a constant.
-    if shows_weights or not precision == wide == common or all(x.data is not None for x in (queries, keys)):
+    has_weights = (
+        shows_weights or not precision == wide == common or all(x.data is not None for x in (queries, keys))
+    )
+    if not has_weights and q.dtype == v.dtype:
+        common = v.dtype  # the primitive widens float16 as it reads
+    y = View.new([batch, heads, count, width], common, (0, 2, 1, 3) if q.rank == 3 else None)
+    mixed = converted(values, common).insert(2, members)
+    if has_weights:
         scores = product(masked.cast(precision))
         softmax = emit(Softmax.of(precision, zeroes_masked=True), [scores], View.new(scores.shape, precision))
         weights = converted(softmax, wide)  # in float16 they would cost an ulp

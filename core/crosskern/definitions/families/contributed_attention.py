@@ -26,7 +26,6 @@ from ..parameters import (
 )
 from .attention import attention, in_heads, rotary_embedding
 from .contributed_normalisation import Ids
-from .conversions import converted
 from .linear import gemm
 from .low_bits import Reals
 from .positions import positions_along
@@ -68,11 +67,13 @@ def _kept(mask: View, shape: Shape) -> View | None:
         return mask.rank == len(sizes) and all(map(agree, mask.shape, sizes))
 
     if has_shape(batch) or has_shape(2 * batch) or has_shape(3 * batch + 2):
-        keys, ends = converted(iota(length), INT32), mask.narrow(0, 0, batch).split(0, [batch, 1, 1, 1])
+        keys, ends = iota(length), mask.narrow(0, 0, batch).split(0, [batch, 1, 1, 1])
         if has_shape(batch) or not has_shape(2 * batch):  # the longest form adds only offsets, for a GPU
-            return elementwise(Expr.__lt__, keys, ends)
+            return elementwise(lambda key, end: key.cast(INT32) < end, keys, ends)
         starts = mask.narrow(0, batch, batch).split(0, [batch, 1, 1, 1])
-        return elementwise(lambda key, start, end: ~(key < start) & (key < end), keys, starts, ends)
+        return elementwise(
+            lambda key, start, end: ~(key.cast(INT32) < start) & (key.cast(INT32) < end), keys, starts, ends
+        )
     if has_shape(batch, length):
         flags = mask.insert(1).insert(1)
     elif has_shape(batch, 1) or has_shape(1, 1):

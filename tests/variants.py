@@ -54,9 +54,15 @@ def poison(dtype):
 
 
 def with_guards(graph, lower):
-    """The graph with each written buffer longer, poisoned before its first write, and output in full."""
+    """The graph with each written buffer longer, poisoned before its first write, and output in full.
+
+    An output that is written in place comes last, as it is. Its spare room was poisoned when it was made.
+    """
+    in_place = [graph.outputs[number] for number in graph.in_place]
     writers = {view.buffer: node for node in graph.nodes for view in node.outputs}
     buffers = dict.fromkeys([*(view.buffer for view in graph.outputs), *writers])
+    for view in in_place:
+        del buffers[view.buffer]
     longer = {buffer: Buffer(buffer.size + GUARD, buffer.dtype) for buffer in buffers}
     wholes = {buffer: View(new, (new.size,), (1,)) for buffer, new in longer.items()}
 
@@ -67,7 +73,7 @@ def with_guards(graph, lower):
     nodes = [node.with_views(map(moved, node.views)) for node in graph.nodes]
     lowered = [node for fill in fills for node in lower(fill, False)]
     labels = [writers[buffer].label for buffer in buffers]
-    return Graph(graph.inputs, tuple(wholes.values()), (*lowered, *nodes)), labels
+    return Graph(graph.inputs, (*wholes.values(), *in_place), (*lowered, *nodes)), labels
 
 
 @dataclass(eq=False)
@@ -84,16 +90,27 @@ class Guarded(Backend):
             unchecked = program(bound)
 
             def run(inputs, resident):
-                buffers = unchecked(inputs, False)
+                buffers = unchecked(inputs, bool(graph.in_place))
+                buffers, grown = buffers[: len(labels)], iter(buffers[len(labels) :])
+                if graph.in_place:
+                    pairs = zip(buffers, guarded.outputs, strict=False)
+                    buffers = [self.download(held, bound(view.size), view.dtype) for held, view in pairs]
                 for label, flat in zip(labels, buffers, strict=True):
                     intact = np.full(GUARD, poison(flat.dtype), flat.dtype)
                     np.testing.assert_array_equal(flat[-GUARD:], intact, f"{label} wrote past its buffer")
-                outputs = [flat[:-GUARD] for flat in buffers[: len(graph.outputs)]]
-                return list(map(self.upload, outputs)) if resident else outputs
+                flats = (flat[:-GUARD] for flat in buffers)
+                new = map(self.upload, flats) if resident else flats
+                return [
+                    next(grown if number in graph.in_place else new) for number in range(len(graph.outputs))
+                ]
 
             return run
 
         return bind
+
+    @property
+    def most_bytes(self):
+        return self.inner.most_bytes
 
     def stored(self, dtype):
         return self.inner.stored(dtype)

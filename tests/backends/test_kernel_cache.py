@@ -18,7 +18,7 @@ from llvmlite import ir
 import crosskern as ck
 import crosskern_cpu
 from crosskern import ops
-from crosskern_cpu import jit, sources, store, threads
+from crosskern_cpu import jit, sources, store
 from crosskern_cpu.program import CpuProgram
 from examples.kernels import histogram, matmul
 from tests.arrays import values
@@ -185,7 +185,7 @@ def test_an_emitter_runs_no_code_that_its_key_leaves_out(monkeypatch):
         if (kernel := (*emitters, identity.split("(")[1])) not in ran:
             ran[kernel] = modules_run_by(emit, ir.Module(), "kernel")
             assert ran[kernel] <= sources.dependencies(emit.__module__, *emitters), kernel
-        return 0
+        return ""
 
     x, w = values(2, 32, 28, 28), values(32, 32, 3, 3)
     cases = [
@@ -195,11 +195,10 @@ def test_an_emitter_runs_no_code_that_its_key_leaves_out(monkeypatch):
         (lambda x: ops.non_max_suppression(x, values(1, 1, 9), 3, 0.5), values(1, 9, 4)),
         (lambda x: (matmul(x, x), histogram(x, bins=4, low=0, high=1)), values(4, 4)),
     ]
-    threads.runner()  # which is kept, so it must be the real one
-    monkeypatch.setattr(jit, "address_of", watch)
+    monkeypatch.setattr(jit, "key_of", watch)
     monkeypatch.setattr(
-        CpuProgram, "__call__", mock.Mock(side_effect=InterruptedError)
-    )  # it has no code to run
+        CpuProgram, "__post_init__", mock.Mock(side_effect=InterruptedError)
+    )  # it has no code
     for function, array in cases:
         with pytest.raises(InterruptedError):
             ck.compile(function, backend="cpu")(array)

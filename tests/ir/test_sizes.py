@@ -5,7 +5,8 @@ import operator
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from crosskern.ir.sizes import Bound, Scope, Table, ceil_div, clamp, divisible, larger, product, same, smaller
+from crosskern.ir.sizes import Bound, Scope, ceil_div, clamp, divisible, larger, product, same, smaller
+from crosskern.ir.tables import Table
 from tests.strategies import examples, integers
 
 # Each function of two sizes, and what it means for integers.
@@ -59,7 +60,7 @@ def test_symbolic_arithmetic_equals_integer_arithmetic(tree, present):
     assert bind(scope, first) is not None
     for sizes in ({"n": n, "m": m} for n in range(6) for m in range(6)):
         if bound := bind(scope, sizes):
-            assert bound(size) == Table([size]).at(bound)[0] == in_integers(tree, sizes)
+            assert bound(size) == Table.of([size]).at(bound)[0] == in_integers(tree, sizes)
 
 
 def test_polynomials_simplify_and_leave_no_guard():

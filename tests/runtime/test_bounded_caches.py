@@ -9,7 +9,7 @@ import crosskern as ck
 from crosskern.api.calls import _MOST_SHORTCUTS, MOST_CALLS
 from crosskern.runtime.executor import MOST_PLANS
 from crosskern.runtime.plan import Plan
-from crosskern.runtime.stages import MOST_SHAPES, Binding
+from crosskern.runtime.segments import MOST_SHAPES, Binding
 from tests.plans import recorded_plans
 
 

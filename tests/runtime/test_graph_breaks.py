@@ -8,7 +8,7 @@ import pytest
 
 import crosskern as ck
 from crosskern import Spec, ops
-from crosskern.runtime.stages import Segment
+from crosskern.runtime.segments import Segment
 from tests.arrays import assert_close, assert_equal, floats, values
 from tests.models import model, node
 

@@ -62,7 +62,7 @@ class Cpu(backend.HostBackend):
 
     def compile(self, graph: Graph, threads: int | None) -> backend.Program:
         count = threads or usable_cores()
-        return CpuProgram(graph, [self._step(node, count) for node in graph.nodes], count)
+        return CpuProgram.of(graph, [self._step(node, count) for node in graph.nodes], count)
 
     def kernel_name(self, node: Node, bound: Bound) -> str:
         return type(self._step(node, usable_cores()).kernel).__name__.strip("_")

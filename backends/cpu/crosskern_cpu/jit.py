@@ -32,7 +32,8 @@ LIBM = [
     for kind in ("", "f")
 ]
 
-_loaded: dict[str, tuple[int, Any]] = {}  # by identity: the address, and the library that holds the code
+_keys: dict[str, str] = {}  # by identity
+_loaded: dict[str, tuple[int, Any]] = {}  # by key: the address, and the library that holds the code
 
 
 class _Library(JITCodeLibrary):  # type: ignore[misc]
@@ -96,19 +97,37 @@ def compiled_count() -> int:
     return len(_loaded)
 
 
-def address_of(identity: str, emit: Callable[[ir.Module, str], None], *emitters: str) -> int:
-    """The function that `emit(module, name)` defines. Calls with one identity must define the same.
+def key_of(identity: str, emit: Callable[[ir.Module, str], None], *emitters: str) -> str:
+    """Loads or compiles the function that `emit(module, name)` defines, and returns its key on disk.
 
-    `emitters` names the modules whose code `emit` runs, though its own module does not import them.
+    Calls with one identity must define the same. `emitters` names the modules whose code `emit` runs, though
+    its own module does not import them.
     """
-    if identity not in _loaded:
+    if identity not in _keys:
         with global_compiler_lock:
-            if identity not in _loaded:
-                key = _toolchain() + sources.digest(__name__, emit.__module__, *emitters) + identity.encode()
-                name = store.PREFIX + hashlib.sha256(key).hexdigest()[:32]
-                library = _read(name) or _compile(name, emit)
-                _loaded[identity] = library.get_pointer_to_function(name), library
-    return _loaded[identity][0]
+            source = _toolchain() + sources.digest(__name__, emit.__module__, *emitters) + identity.encode()
+            key = store.PREFIX + hashlib.sha256(source).hexdigest()[:32]
+            if key not in _loaded:
+                _load(key, _read(key) or _compile(key, emit))
+            _keys[identity] = key
+    return _keys[identity]
+
+
+def address_at(key: str) -> int:
+    """Of a function that some process has compiled. Raises `KeyError` if the cache has lost it since."""
+    if key not in _loaded:
+        with global_compiler_lock:
+            if key not in _loaded and (library := _read(key)):
+                _load(key, library)
+    return _loaded[key][0]
+
+
+def address_of(identity: str, emit: Callable[[ir.Module, str], None]) -> int:
+    return address_at(key_of(identity, emit))
+
+
+def _load(key: str, library: Any) -> None:
+    _loaded[key] = library.get_pointer_to_function(key), library
 
 
 def _read(name: str) -> Any:

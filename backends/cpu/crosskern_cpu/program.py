@@ -5,20 +5,26 @@ import struct
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import dataclass
 from functools import partial
 from time import perf_counter
+from typing import Any
 
 import numpy as np
 
 from crosskern.ir.backend import Run
 from crosskern.ir.code import MOST_SITES
-from crosskern.ir.dtypes import Array, aligned_empty
+from crosskern.ir.dtypes import Array, DType, aligned_empty
+from crosskern.ir.errors import Error
 from crosskern.ir.graph import Graph
-from crosskern.ir.sizes import Bound, Size, Table, derived, present
+from crosskern.ir.sizes import Bound, Size, derived, present
+from crosskern.ir.tables import Table
 
+from . import jit
 from .steps import Step
 from .threads import (
     COUNTERS,
+    FIRST_STEP,
     HEAD_WORDS,
     LINE,
     NEXT_ARENA,
@@ -56,81 +62,126 @@ def _chunk(tasks: int, work: int, threads: int) -> int:
     return max(tasks * _LEAST_CHUNK // max(work, _LEAST_CHUNK), tasks // (threads * _CHUNKS_PER_THREAD), 1)
 
 
+@dataclass(frozen=True)
+class Batch:
+    """A dimension whose items never meet."""
+
+    key: str
+    item: Table  # the bytes of the arena, and then those that each step writes
+    weights: int  # bytes
+
+    def parts(self, bound: Bound) -> int:
+        """How many equal parts to run it in. Each must be worth reading the weights again."""
+        if (items := bound.dimensions[self.key]) < 2:
+            return 1
+        sizes = self.item.at(self.of(1, bound))
+        fitting = _CACHE // int(sizes[0])
+        repaying = self.weights // max(_WEIGHTS_PER_WRITE * int(sizes[1:].sum()), 1)
+        if max(fitting, repaying) >= items:
+            return 1
+        return items // next(
+            size for size in range(max(fitting, repaying, 1), items + 1) if items % size == 0
+        )
+
+    def of(self, items: int, bound: Bound) -> Bound:
+        return Bound(bound.dimensions | {self.key: items})
+
+
+@dataclass(eq=False)
 class CpuProgram:
-    def __init__(self, graph: Graph, steps: Sequence[Step], threads: int) -> None:
-        self._graph, self._threads, self._runner = graph, threads, runner()
-        self._arrays = len(graph.inputs) + len(graph.outputs)
-        self._offsets: list[Size] = [
-            _after(8 * LINE, 8 * (1 + self._arrays + len(graph.slots) + len(graph.constants)))
-        ]
-        for size in graph.slot_bytes:
-            self._offsets.append(derived(_after, self._offsets[-1], size))
-        self._constants = [buffer.data for buffer in graph.constants if buffer.data is not None]
-        self._table = self._lay_out(steps)
-        self._work = Table([step.work for step in steps])
-        self._written = Table([node.output.size * node.output.dtype.itemsize for node in graph.nodes])
-        self._weights = sum(present(buffer.nbytes) for buffer in graph.constants)
-        self._pack_call = struct.Struct(f"{3 + self._arrays}P").pack
+    """Its fields are plain data. The addresses that they stand for are found when it is made."""
+
+    table: Table  # without the addresses, and with the bytes of the slots in the place of `COUNTERS`
+    kernels: list[str]  # each step's key in the cache
+    constants: list[Array]
+    totals: Table  # the outputs' sizes, and then each step's work
+    inputs: int
+    outputs: list[DType | int]  # for one that is written in place, its input
+    faults: list[list[tuple[type[Error], str]]]  # by step and site
+    batch: Batch | None
+    threads: int
+
+    def __post_init__(self) -> None:
+        first_step = int(self.table.fixed[FIRST_STEP])
+        kernels = range(first_step, first_step + STEP_WORDS * len(self.kernels), STEP_WORDS)
+        self._places = np.array([*range(first_step - len(self.constants), first_step), *kernels], np.intp)
+        addresses = [*(data.ctypes.data for data in self.constants), *map(jit.address_at, self.kernels)]
+        self._addresses = np.array(addresses, np.int64)
+        self._runner, self._pack_call = (
+            runner(),
+            struct.Struct(f"{3 + self.inputs + len(self.outputs)}P").pack,
+        )
+        self._new = [(n, dtype) for n, dtype in enumerate(self.outputs) if not isinstance(dtype, int)]
+        self._shared = [source if isinstance(source, int) else None for source in self.outputs]
         self._pace = math.inf  # seconds an operation, in the last run that was timed
 
-    def _lay_out(self, steps: Sequence[Step]) -> Table:
-        graph, places = self._graph, self._graph.places
+    @staticmethod
+    def of(graph: Graph, steps: Sequence[Step], threads: int) -> "CpuProgram":
+        constants, places = (
+            [buffer.data for buffer in graph.constants if buffer.data is not None],
+            graph.places,
+        )
         ends = [view.buffer.nbytes for view in (*graph.inputs, *graph.outputs)]
-        constants = [data.ctypes.data for data in self._constants]
-        first_step = HEAD_WORDS + len(ends) + len(graph.slots) + len(constants)
+        buffers = len(ends) + len(graph.slots) + len(constants)
+        offsets: list[Size] = [_after(8 * LINE, 8 * (1 + buffers))]
+        for size in graph.slot_bytes:
+            offsets.append(derived(_after, offsets[-1], size))
         heads: list[Size] = []
         arguments: list[Size] = []
         for number, step in enumerate(steps):
-            start = first_step + len(steps) * STEP_WORDS + len(arguments)
-            heads += [
-                step.address(),
-                start,
-                step.tasks,
-                derived(_chunk, step.tasks, step.work, self._threads),
-            ]
+            start = HEAD_WORDS + buffers + len(steps) * STEP_WORDS + len(arguments)
+            heads += [0, start, step.tasks, derived(_chunk, step.tasks, step.work, threads)]
             arguments += step.arguments(number, places)
-        head = [len(ends), len(graph.slots), len(constants), len(steps), 0, 0, 0, first_step, 0, 0]
-        return Table([*head, *ends, *self._offsets[:-1], *constants, *heads, *arguments])
-
-    def _arena_size(self, bound: Bound) -> int:
-        return list(map(bound, self._offsets))[-1]  # in order, since each builds on the one before
-
-    def _parts(self, bound: Bound) -> int:
-        """How many equal parts to run the batch in. Each must be worth reading the weights again."""
-        batch = self._graph.batch
-        if batch is None or (items := bound(batch)) < 2:
-            return 1
-        one = bound.but(batch, 1)
-        fitting = _CACHE // self._arena_size(one)
-        repaying = self._weights // max(_WEIGHTS_PER_WRITE * int(self._written.at(one).sum()), 1)
-        if max(fitting, repaying) >= items:
-            return 1
-        sizes = range(max(fitting, repaying, 1), items + 1)
-        return items // next(size for size in sizes if items % size == 0)
+        counts = len(ends), len(graph.slots), len(constants), len(steps)
+        head = [*counts, 0, 0, 0, HEAD_WORDS + buffers, offsets[-1], 0]
+        batch, in_place = None, graph.in_place
+        if graph.batch is not None:
+            written = (node.output.size * node.output.dtype.itemsize for node in graph.nodes)
+            weights = sum(present(buffer.nbytes) for buffer in graph.constants)
+            batch = Batch(graph.batch.key, Table.of([offsets[-1], *written]), weights)
+        errors = (map(node.fault, range(node.primitive.sites)) for node in graph.nodes)
+        return CpuProgram(
+            Table.of([*head, *ends, *offsets[:-1], *[0] * len(constants), *heads, *arguments]),
+            [step.kernel_key() for step in steps],
+            constants,
+            Table.of([*(view.buffer.size for view in graph.outputs), *(step.work for step in steps)]),
+            len(graph.inputs),
+            [in_place.get(number, view.dtype) for number, view in enumerate(graph.outputs)],
+            [[(type(error), error.args[0]) for error in sites] for sites in errors],
+            batch,
+            threads,
+        )
 
     def __call__(self, bound: Bound) -> Run:
-        sizes = [(bound(view.buffer.size), view.dtype) for view in self._graph.outputs]
+        totals = self.totals.at(bound)
+        sizes, work = totals[: len(self.outputs)].tolist(), float(totals[len(self.outputs) :].sum())
         makers = [
-            partial(aligned_empty if size >= _LEAST_ALIGNED else np.empty, size, t) for size, t in sizes
+            (
+                number,
+                partial(aligned_empty if sizes[number] >= _LEAST_ALIGNED else np.empty, sizes[number], dtype),
+            )
+            for number, dtype in self._new
         ]
-        work = float(self._work.at(bound).sum())
-        helpers = self._threads - 1 if work >= _LEAST_SHARED else 0
-        parts = self._parts(bound)
-        if parts > 1 and self._graph.batch is not None:
-            bound = bound.but(self._graph.batch, bound(self._graph.batch) // parts)
+        helpers = self.threads - 1 if work >= _LEAST_SHARED else 0
+        parts = self.batch.parts(bound) if self.batch else 1
+        if self.batch and parts > 1:
+            bound = self.batch.of(bound.dimensions[self.batch.key] // parts, bound)
+        table = self.table.at(bound).copy()
+        table[self._places] = self._addresses
         teams = min(parts, helpers + 1)
         team_size = -(-(helpers + 1) // teams)
-        counters = self._arena_size(bound) // 8
-        next_arena = counters + len(self._graph.nodes) * (team_size + 1) * LINE
+        counters = int(table[COUNTERS]) // 8
+        next_arena = counters + len(self.kernels) * (team_size + 1) * LINE
         arena_size = 8 * next_arena * teams
-        table = self._table.at(bound)
         table[[PARTS, TEAMS, TEAM_SIZE, COUNTERS, NEXT_ARENA]] = parts, teams, team_size, counters, next_arena
         plan = table.ctypes.data
 
         def run(
             inputs: Sequence[Array], resident: bool, keeps_alive: Array = table, address: int = plan
         ) -> list[Array]:
-            outputs = [make() for make in makers]
+            outputs: list[Any] = [source if source is None else inputs[source] for source in self._shared]
+            for number, make in makers:
+                outputs[number] = make()
             try:
                 arena = _idle_arenas.pop()
             except IndexError:
@@ -144,7 +195,8 @@ class CpuProgram:
             fault = arena.words[0]
             _idle_arenas.append(arena)
             if fault >= 0:
-                raise self._graph.nodes[fault // MOST_SITES].fault(fault % MOST_SITES)
+                kind, message = self.faults[fault // MOST_SITES][fault % MOST_SITES]
+                raise kind(message)
             return outputs
 
         return partial(self._timed, run, table, work) if work >= _LEAST_TIMED else run

@@ -12,7 +12,9 @@ import crosskern.ir
 _PACKAGES = {"crosskern_cpu": Path(__file__).parent, "crosskern.ir": Path(crosskern.ir.__file__).parent}
 
 # These choose a kernel and its arguments. Its identity spells out the choice, so they are left out...
-_PLANNING = {f"crosskern.ir.{name}" for name in ("graph", "lowering", "primitives", "sizes", "views")}
+_PLANNING = {
+    f"crosskern.ir.{name}" for name in ("graph", "lowering", "primitives", "sizes", "tables", "views")
+}
 # ...except where one of these is imported. A test watches what emitters really call.
 _CALLED_BY_EMITTERS = {"shared_lines"}
 

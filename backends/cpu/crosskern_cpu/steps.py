@@ -59,7 +59,8 @@ class Step:
     lane_axis: int | None = None  # if set, the code is specialised on a stride of 1 along it, and on any of 0
     may_specialize: bool = False  # whether the code gains from being specialised on every size that is fixed
 
-    def address(self) -> int:
+    def kernel_key(self) -> str:
+        """Compiles the kernel, unless it is cached."""
         specialize = self.may_specialize and typical(self.work) >= LEAST_SPECIALIZED_WORK
         if specialize and (
             len(_specialized) < _MOST_SPECIALIZED or repr(self._variant(True)) in _specialized
@@ -73,7 +74,7 @@ class Step:
             self.kernel.emit(Frame(code, *variant[1:], len(self.constants)))
             code.finish()
 
-        return jit.address_of(repr(variant), emit, type(self.kernel).__module__)
+        return jit.key_of(repr(variant), emit, type(self.kernel).__module__)
 
     def _variant(self, specialize: bool) -> tuple[Kernel, list[StaticView], dict[str, int | None]]:
         """All that the code depends on."""

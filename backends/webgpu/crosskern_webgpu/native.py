@@ -4,8 +4,10 @@ The classes cost several times what the library does, wait through a second thre
 run-time checks. pyproject.toml pins the versions that this is known to work with.
 """
 
+from collections import deque
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeAlias
+from itertools import repeat
+from typing import Any
 
 import numpy as np
 import wgpu
@@ -16,7 +18,28 @@ from crosskern.gpu import host
 from crosskern.gpu.buffers import Copy
 from crosskern.ir.dtypes import Array
 
-Work: TypeAlias = tuple[Any, Any, int, int]  # a pipeline, its bind group, and the grid's columns and rows
+
+class Pass:
+    """Dispatches, each a pipeline, its bind group, and the grid's columns and rows."""
+
+    def __init__(self, dispatches: Sequence[tuple[Any, Any, int, int]]) -> None:
+        self.dispatches = dispatches  # which own the handles
+        self._pipelines, self._groups = ([each[part]._internal for each in dispatches] for part in (0, 1))
+        self._columns, self._rows = ([each[part] for each in dispatches] for part in (2, 3))
+
+    def record(self, encoder: Any) -> None:
+        """`zip` makes the calls in turn, and no Python runs between them."""
+        commands = lib.wgpuCommandEncoderBeginComputePass(encoder, ffi.NULL)
+        into, zero = repeat(commands), repeat(0)
+        calls = zip(
+            map(lib.wgpuComputePassEncoderSetPipeline, into, self._pipelines),
+            map(lib.wgpuComputePassEncoderSetBindGroup, into, zero, self._groups, zero, repeat(ffi.NULL)),
+            map(lib.wgpuComputePassEncoderDispatchWorkgroups, into, self._columns, self._rows, repeat(1)),
+            strict=True,
+        )
+        deque(calls, 0)
+        lib.wgpuComputePassEncoderEnd(commands)
+        lib.wgpuComputePassEncoderRelease(commands)
 
 
 def unchecked_module(device: Any, code: str) -> Any:
@@ -47,7 +70,7 @@ def bind_group(device: Any, layout: Any, ranges: Sequence[tuple[Any, int, int]])
 
 
 def encode(
-    device: Any, before: Iterable[Copy] = (), work: Sequence[Work] = (), after: Iterable[Copy] = ()
+    device: Any, before: Iterable[Copy] = (), work: Pass | None = None, after: Iterable[Copy] = ()
 ) -> Any:
     """A command buffer, to be submitted once at most: copies, one compute pass, and copies."""
     encoder = checked.wgpuDeviceCreateCommandEncoder(device._internal, ffi.NULL)
@@ -60,15 +83,8 @@ def encode(
 
     try:
         copy(before)
-        if work:
-            commands, current = lib.wgpuCommandEncoderBeginComputePass(encoder, ffi.NULL), None
-            for pipeline, group, columns, rows in work:
-                if pipeline is not current:
-                    lib.wgpuComputePassEncoderSetPipeline(commands, (current := pipeline)._internal)
-                lib.wgpuComputePassEncoderSetBindGroup(commands, 0, group._internal, 0, ffi.NULL)
-                lib.wgpuComputePassEncoderDispatchWorkgroups(commands, columns, rows, 1)
-            lib.wgpuComputePassEncoderEnd(commands)
-            lib.wgpuComputePassEncoderRelease(commands)
+        if work and work.dispatches:
+            work.record(encoder)
         copy(after)
         # An error in any command surfaces here.
         return GPUCommandBuffer("", checked.wgpuCommandEncoderFinish(encoder, ffi.NULL), device)

@@ -24,14 +24,26 @@ _MOST_QUEUED = 64  # submits of one run, since Metal has only so many command bu
 
 
 @dataclass(frozen=True)
+class _Passes:
+    """A run's dispatches. They serve any shape with the same grids, since its sizes are in the uniforms."""
+
+    grids: object
+    buffers: dict[int, GpuBuffer]  # by place, but for the constants
+    submits: list[native.Pass]
+
+
+@dataclass(frozen=True)
 class _Encoded:
     """One run's commands, and what they write to."""
 
-    schedule: Schedule
-    earlier: list[list[native.Work]]  # the passes of all submits but the last, which are encoded in turn
+    premises: tuple[object, ...]  # it serves any run that has the same
+    earlier: list[native.Pass]  # of all submits but the last, which are encoded in turn
     commands: Any  # of the last
     tensors: dict[int, Held]  # by place: the outputs, if they stay on the device
-    copies: list[Copy]  # to the staging buffers
+
+
+def _grids(schedule: Schedule) -> object:
+    return schedule.grids if len(schedule.submits) == 1 else schedule
 
 
 class WebGpuProgram(program.GpuProgram[Device]):
@@ -58,12 +70,10 @@ class WebGpuProgram(program.GpuProgram[Device]):
         leaving = transfers.plan_reads(job.reads)
         attached = self.device.arena.attachments.setdefault(self, Attachments())
         run, attached.ahead = attached.ahead, None
-        if run is None or (run.schedule, bool(run.tensors), run.copies) != (
-            job.schedule,
-            bool(job.resident),
-            leaving,
-        ):
-            run = self._encode(attached, job, leaving)
+        given = job.in_arena | {p: held.buffer for p, held in job.tensors.items() if p not in job.in_arena}
+        premises = _grids(job.schedule), given, [job.schedule.bytes[p] for p in job.resident], leaving
+        if run is None or run.premises != premises:
+            run = self._encode(attached, job, given, leaving, premises)
         before, after = (
             [native.encode(device, copies)] if copies else [] for copies in (arriving, job.copies)
         )
@@ -74,8 +84,9 @@ class WebGpuProgram(program.GpuProgram[Device]):
                 self.device.fetch([])
             self._aim(job.schedule.submits[number + 1][0])
         native.submit(device, [*before, run.commands, *after])
-        if job.is_repeat and len(job.schedule.work) >= _LONG_PROGRAM:
-            attached.ahead = self._encode(attached, job, leaving)
+        # A decoder's next token has another shape, and mostly the same premises.
+        if (job.is_repeat or self.in_place) and len(job.schedule.work) >= _LONG_PROGRAM:
+            attached.ahead = self._encode(attached, job, given, leaving, premises)
         return list(run.tensors.values()) if job.resident else transfers.read(job.reads, leaving)
 
     def _aim(self, part: Work) -> None:
@@ -83,29 +94,47 @@ class WebGpuProgram(program.GpuProgram[Device]):
         word = self.steps[part.number].bounds_word
         native.write(self.device.handle, self._uniforms, 4 * word, np.array(part.bounds, "u4").view("u1"))
 
-    def _encode(self, attached: Attachments, job: Job, leaving: list[Copy]) -> _Encoded:
+    def _encode(
+        self,
+        attached: Attachments,
+        job: Job,
+        given: dict[int, GpuBuffer],
+        leaving: list[Copy],
+        premises: tuple[object, ...],
+    ) -> _Encoded:
         in_arena = job.in_arena
         outputs = {place: self.device.hold(job.schedule.bytes[place]) for place in job.resident}
-        passing = {p: held.buffer for p, held in (job.tensors | outputs).items() if p not in in_arena}
         out = [
             Copy(in_arena[p], 0, held.buffer, 0, held.size) for p, held in outputs.items() if p in in_arena
         ]
-        buffers = in_arena | passing | self.constants
+        buffers = given | {place: held.buffer for place, held in outputs.items() if place not in in_arena}
+        passes = attached.passes
+        if passes is None or (passes.grids, passes.buffers) != (_grids(job.schedule), buffers):
+            passes = self._passes(attached, job, buffers)
+        *earlier, last = passes.submits
+        return _Encoded(
+            premises, earlier, native.encode(self.device.handle, (), last, out + leaving), outputs
+        )
 
-        def dispatch(work: Work) -> native.Work:
+    def _passes(self, attached: Attachments, job: Job, own: dict[int, GpuBuffer]) -> _Passes:
+        """A tensor's bind groups would keep its memory, so only a growing cache's are kept."""
+        passing = own.keys() - job.in_arena.keys() - set(self.in_place.values())
+        buffers = own | self.constants
+
+        def dispatch(work: Work) -> tuple[Any, Any, int, int]:
             step = self.steps[work.number]
-            lasts = passing.keys().isdisjoint(step.places)
-            if not (kept := lasts and attached.bindings.get(work.number)):
-                bound = [buffers[place] for place in step.places]
+            bound, kept = [buffers[place] for place in step.places], attached.bindings.get(work.number)
+            if not kept or kept[0] != bound:
                 kept = bound, self._bind_group(step, bound)
-                if lasts:
+                if passing.isdisjoint(step.places):
                     attached.bindings[work.number] = kept
             rows = -(-work.workgroups // _GRID_SIDE)
             return work.compiled, kept[1], -(-work.workgroups // rows), rows
 
-        *earlier, last = (list(map(dispatch, submit)) for submit in job.schedule.submits)
-        commands = native.encode(self.device.handle, (), last, out + leaving)
-        return _Encoded(job.schedule, earlier, commands, outputs, leaving)
+        submits = [native.Pass(list(map(dispatch, submit))) for submit in job.schedule.submits]
+        passes = _Passes(_grids(job.schedule), own, submits)
+        attached.passes = None if passing else passes
+        return passes
 
     def _bind_group(self, step: GpuStep, buffers: list[GpuBuffer]) -> Any:
         uniform = self._uniforms, 4 * step.words.start, 4 * (step.words.stop - step.words.start)

@@ -7,8 +7,8 @@ import numpy as np
 
 from ..definitions.operator import Arguments
 from ..ir.errors import DeviceError
+from ..runtime.segments import Binding
 from ..runtime.selection import default_name
-from ..runtime.stages import Binding
 from ..runtime.values import Value
 
 Shortcut: TypeAlias = Callable[[Sequence[Any]], Any]

@@ -170,7 +170,7 @@ class Tensor:
             raise Unsupported(
                 f"Tensor: only one on cpu exports DLPack, and this is on {self.backend}; use numpy()"
             )
-        array: Array = self._value.storage.reshape(self.shape)
+        array: Array = self._value.dense().reshape(self.shape)
         return array
 
     def __dlpack__(self, **options: Any) -> Any:

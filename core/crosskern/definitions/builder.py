@@ -19,7 +19,7 @@ from ..ir.spec import Spec
 from ..ir.views import Buffer, View
 from ..reference.folding import Folder
 from .runner import Runner
-from .static import Statics, as_constant, decoding, encoded, is_small, numbers
+from .static import Decoding, Statics, as_constant, encoded, is_small, numbers
 
 MOST_ELEMENTS = 2**40
 MOST_AXES = 32
@@ -128,7 +128,7 @@ def read(view: View) -> Array:
 def size_from(function: Callable[..., int], *scalars: View) -> Size:
     """`function` of the values of some tensors of one element, worked out anew whenever they change."""
     words = (encoded(_read_as_sizes(view).item(), view.dtype) for view in scalars)
-    return derived(decoding(function, tuple(view.dtype for view in scalars)), *words)
+    return derived(Decoding(function, tuple(view.dtype for view in scalars)), *words)
 
 
 def _read_as_sizes(view: View) -> Array:

@@ -6,7 +6,8 @@ It starts from constants, sizes, and small tensors that have been read, whose el
 import operator
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cache, partial, reduce
+from dataclasses import dataclass
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -214,7 +215,7 @@ def _element(root: Expr, operands: Sequence[Any]) -> Any:
                 exact = _ARITHMETIC[expr.op](*arguments)
                 if is_simple(exact) and fits(exact, 8 * expr.dtype.itemsize):  # or else it wraps, below
                     return exact
-        result = derived(_on_words(expr.op, expr.dtype, dtypes), *map(encoded, arguments, dtypes))
+        result = derived(_OnWords(expr.op, expr.dtype, dtypes), *map(encoded, arguments, dtypes))
         return result if isinstance(result, Symbolic) else _decoded(result, expr.dtype)
 
     return root.fold(step)
@@ -229,22 +230,32 @@ def _decoded(word: int, dtype: DType) -> Any:
     return np.int64(word).view(np.float64).item() if dtype.kind == "f" else word
 
 
-@cache
-def _on_words(op: Op, dtype: DType, dtypes: tuple[DType, ...]) -> Callable[..., int]:
-    expr = Expr(op, dtype, tuple(Expr("operand", argument) for argument in dtypes))
+@dataclass(frozen=True)
+class _OnWords:
+    """An operation, for arguments and a result that are `encoded`."""
 
-    def function(*words: int) -> int:
+    op: Op
+    dtype: DType
+    dtypes: tuple[DType, ...]
+
+    def __call__(self, *words: int) -> int:
+        expr = Expr(self.op, self.dtype, tuple(Expr("operand", argument) for argument in self.dtypes))
         with np.errstate(all="ignore"):
-            arguments = (np.array(_decoded(w, t), working(t)) for w, t in zip(words, dtypes, strict=True))
-            return int(encoded(operate(expr, *arguments).item(), dtype))
+            arguments = (
+                np.array(_decoded(w, t), working(t)) for w, t in zip(words, self.dtypes, strict=True)
+            )
+            return int(encoded(operate(expr, *arguments).item(), self.dtype))
 
-    return function
 
-
-@cache
-def decoding(function: Callable[..., int], dtypes: tuple[DType, ...]) -> Callable[..., int]:
+@dataclass(frozen=True)
+class Decoding:
     """`function`, for arguments that are `encoded`."""
-    return lambda *words: function(*map(_decoded, words, dtypes))
+
+    function: Callable[..., int]
+    dtypes: tuple[DType, ...]
+
+    def __call__(self, *words: int) -> int:
+        return self.function(*map(_decoded, words, self.dtypes))
 
 
 def _float32_bits(number: float) -> int:
@@ -257,4 +268,4 @@ def as_constant(element: Any, dtype: DType) -> Expr | None:
         return constant(element, dtype)
     if working(dtype) != FLOAT32:
         return None
-    return constant(derived(decoding(_float32_bits, (dtype,)), element), INT32).bits_as(FLOAT32).cast(dtype)
+    return constant(derived(Decoding(_float32_bits, (dtype,)), element), INT32).bits_as(FLOAT32).cast(dtype)

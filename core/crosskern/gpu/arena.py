@@ -16,6 +16,7 @@ class Held:
     buffer: GpuBuffer
     size: int
     pending_faults: tuple[Outcome, ...] = ()  # the runs behind it that may have met a fault
+    owner: "Held | None" = None  # if it has grown in the buffer of another, which must outlive it
 
 
 @dataclass
@@ -23,6 +24,7 @@ class Attachments:
     """What one program has made that refers to the arena's buffers."""
 
     bindings: dict[int, tuple[list[GpuBuffer], Any]] = field(default_factory=dict)  # by step
+    passes: Any = None  # of its last run, before they were encoded
     ahead: Any = None  # its next run, as far as that can be prepared
 
 
@@ -44,7 +46,7 @@ class Arena:
             doubled = min(2 * old.size, self._most_bytes) if old else 0  # so that it seldom grows again
             for attached in self.attachments.values() if old else ():
                 attached.bindings = {s: kept for s, kept in attached.bindings.items() if old not in kept[0]}
-                attached.ahead = None
+                attached.passes = attached.ahead = None
             self._buffers[number] = self._allocate(max(size, doubled))
         return self._buffers[number]
 

@@ -47,6 +47,10 @@ class GpuBackend(backend.Backend):
     program: pieces.ProgramKind = field(kw_only=True)
     dtypes = tuple(dtype for dtype in ALL if dtype != FLOAT64)
 
+    @property
+    def most_bytes(self) -> int:
+        return self.gpu.most_bytes
+
     def obstacle(self) -> str | None:
         try:
             with self.gpu.opened():

@@ -50,9 +50,10 @@ def strip_operations(node: Node, dispatch: Dispatch) -> int:
     return dispatch.lanes * (_ACCESS * len(dispatch.views) + computing)
 
 
-def submits(work: list[Work], device: Device) -> list[list[Work]]:
-    """The work in order. Each part of a dispatch that is split starts a submit."""
-    if sum(each.workgroups * each.operations for each in work) <= BUDGET:
+def submits(work: list[Work], device: Device, total: float | None = None) -> list[list[Work]]:
+    """The work, of `total` operations, in order. Each part of a dispatch that is split starts a submit."""
+    total = sum(each.workgroups * each.operations for each in work) if total is None else total
+    if total <= BUDGET * (device.speedup or 1):
         return [work]
     with device.opened(), device.lock:
         speedup = device.speedup = device.speedup or _measured_speedup(device)

@@ -20,6 +20,7 @@ Tuning: TypeAlias = Literal["auto", "general", "tuned"]
 
 # Takes each input as a C-ordered array or as storage, and whether the outputs stay on the device.
 # Returns each output, new, as storage if so, or else as a flat array.
+# One that is `Graph.in_place` shares the memory of its input, and both are then storage.
 Run: TypeAlias = Callable[[Sequence[Array | Storage], bool], list[Array | Storage]]
 
 # A compiled graph. Given values for the free dimensions, it works out sizes and compiles nothing.
@@ -43,6 +44,11 @@ class Backend(ABC):
     def family(self) -> str:
         """Its name without the number of its device."""
         return re.split(r"\W", self.name)[0]
+
+    @property
+    def most_bytes(self) -> int:
+        """Of a buffer that it can write in place."""
+        return 2**62
 
     def obstacle(self) -> str | None:
         """Opens the device. Returns why it cannot be used, if it cannot."""

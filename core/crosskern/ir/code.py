@@ -243,6 +243,10 @@ class Custom(Primitive):
     python: Any  # what `reference` runs instead of the code
     is_foldable: ClassVar[bool] = False  # `reference` would take too long
 
+    @property
+    def sites(self) -> int:
+        return len(self.code.sites)
+
     def fault(self, site: int) -> Error:
         if site == CUT_SHORT:
             return Unsupported(

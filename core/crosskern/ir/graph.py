@@ -72,6 +72,7 @@ class Node:
 class Graph:
     """Nodes in running order. Inputs and outputs are dense, and each has a buffer of its own.
 
+    The exception is an output that is written in place, which has its input's (`passes/appends.py`).
     Until Concat and Pad are expanded, one node writes each buffer, and all of it.
     """
 
@@ -89,6 +90,12 @@ class Graph:
         held = (size for node in self.nodes for size in node.primitive.sizes)
         sizes = (size for v in views for size in (v.buffer.size, v.offset, *v.shape, *v.strides))
         return dimensions_of(*sizes, *held)
+
+    @property
+    def in_place(self) -> dict[int, int]:
+        """For each output that is written in place, by number, its input."""
+        inputs = {view.buffer: number for number, view in enumerate(self.inputs)}
+        return {n: inputs[view.buffer] for n, view in enumerate(self.outputs) if view.buffer in inputs}
 
     @property
     def slot_bytes(self) -> list[Size]:

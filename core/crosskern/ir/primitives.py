@@ -53,6 +53,11 @@ class Primitive:
         """Its loops over these views. With None it is opaque: any output may depend on anything."""
         return None
 
+    @property
+    def sites(self) -> int:
+        """How many faults it tells apart."""
+        return 1
+
     def fault(self, site: int) -> Error:
         """What every backend raises when it meets an index out of range."""
         return InvalidArgument("an index is out of range for the tensor that it indexes")

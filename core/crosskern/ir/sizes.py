@@ -11,14 +11,10 @@ from __future__ import annotations
 import itertools
 import operator
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, TypeAlias, Union
 
-import numpy as np
-
-from .dtypes import Array
 from .integral import Integral
 
 Size: TypeAlias = Union[int, "Symbolic"]
@@ -54,12 +50,17 @@ class Scope:
         self.derivations: dict[tuple[object, ...], str] = {}
         self.guards: dict[tuple[str, Relation], Guard] = {}
         self.names: dict[str, str] = {}  # of the dimensions that have one, by key
+        self.numbers = itertools.count()  # for the derivations, of which threads may make two at once
         self._handed_over = 0
 
     def new_guards(self) -> list[Guard]:
         """Those that have been left since the last call."""
         start, self._handed_over = self._handed_over, len(self.guards)
         return list(itertools.islice(reversed(self.guards.values()), len(self.guards) - start))[::-1]
+
+    def late_guards(self) -> list[Guard]:
+        """Those that have been left since the last call of `new_guards`."""
+        return list(self.guards.values())[self._handed_over :]
 
     def retract(self, kept: int) -> bool:
         """Drop all guards but the first `kept`, and say so, unless the others hardly narrow the graph."""
@@ -87,14 +88,14 @@ class Bound:
     """Evaluates sizes, for one choice of the free dimensions."""
 
     def __init__(self, values: dict[str, int]) -> None:
-        self._dimensions, self._values = values, dict(values)
+        self.dimensions, self._values = values, dict(values)
 
     def meets(self, guards: Iterable[Guard]) -> bool:
         """In order, since a guard may keep a later one from dividing by zero."""
         return all(relation(self(size), 0) == outcome for size, relation, outcome in guards)
 
     def but(self, dimension: Symbolic, value: int) -> Bound:
-        return Bound(self._dimensions | {dimension.key: value})
+        return Bound(self.dimensions | {dimension.key: value})
 
     def __call__(self, size: Size) -> int:
         if not isinstance(size, Symbolic):
@@ -168,7 +169,11 @@ class Symbolic(Integral):
     def __floordiv__(self, other: Size) -> Size:
         if (terms := self._terms(other)) is None or not other:
             return self.answer(operator.floordiv, other)  # type: ignore[no-any-return]
-        # Long division, which is exact where a size is a multiple of the divisor for all free dimensions.
+        whole, rest = self._divided(other, terms)
+        return whole if same(rest, 0) else whole + derived(_quotient, rest, other)
+
+    def _divided(self, other: Size, terms: Terms) -> tuple[Size, Size]:
+        """Long division, which is exact where a size is a multiple of the divisor for all free dimensions."""
         whole: Size = 0
         rest: Size = self
         divisor, scale = max(terms.items(), key=_degree)
@@ -180,7 +185,7 @@ class Symbolic(Integral):
             atoms, factor = max(found, key=_degree)
             part = self._made_of([(tuple((Counter(atoms) - Counter(divisor)).elements()), factor // scale)])
             whole, rest = whole + part, rest - part * other
-        return whole if same(rest, 0) else whole + derived(_quotient, rest, other)
+        return whole, rest
 
     def __mod__(self, other: Size) -> Size:
         if self._terms(other) is None or not other:
@@ -269,16 +274,20 @@ def _decide(size: Size, relation: Relation) -> bool:
     return outcome
 
 
-def _within(bits: int, size: int, origin: int) -> bool:
-    return -(1 << bits - 1) <= size - origin < 1 << bits - 1
+def _within_32_bits(size: int, origin: int) -> bool:
+    return -(2**31) <= size - origin < 2**31
 
 
-_FITTING: dict[int, Relation] = {bits: partial(_within, bits) for bits in (32, 64)}
+def _within_64_bits(size: int, origin: int) -> bool:
+    return -(2**63) <= size - origin < 2**63
+
+
+_FITTING: dict[int, Relation] = {32: _within_32_bits, 64: _within_64_bits}
 
 
 def fits(size: Size, bits: int) -> bool:
     """Whether a signed integer of 32 or 64 bits holds it. Only a yes leaves a guard: a no must be safe."""
-    return _within(bits, present(size), 0) and _decide(size, _FITTING[bits])
+    return _FITTING[bits](present(size), 0) and _decide(size, _FITTING[bits])
 
 
 def is_simple(size: Size) -> bool:
@@ -332,19 +341,31 @@ def divisible(size: Size, divisor: int) -> bool:
     return all(factor % divisor == 0 for factor in factors)
 
 
+def exact_quotient(size: Size, divisor: Size) -> Size | None:
+    """If `size` is a multiple of a free divisor whatever the free dimensions are. It leaves no guard."""
+    if not (isinstance(size, Symbolic) and isinstance(divisor, Symbolic)):
+        return None
+    whole, rest = size._divided(divisor, divisor.terms)
+    return whole if same(rest, 0) else None
+
+
 def typical(size: Size) -> int:
     """A magnitude to base a choice of layout or kernel on. No free dimension counts as less than 2."""
     return abs(size.total(lambda atom: max(atom.present, 2)) if isinstance(size, Symbolic) else size)
 
 
 def derived(function: Callable[..., int], *sizes: Size) -> Size:
-    """`function(*sizes)`, worked out anew for each shape."""
+    """`function(*sizes)`, worked out anew for each shape.
+
+    A plan is data only if the function has a name in its module, or is a frozen dataclass.
+    """
     value = function(*map(present, sizes))
     scope = next((size.scope for size in sizes if isinstance(size, Symbolic)), None)
     if scope is None:
         return value
     # Numbered, since a name that spelled out its arguments would double in length with each nesting.
-    name = scope.derivations.setdefault((function, *map(key, sizes)), f"f{len(scope.derivations)}")
+    call = function, *map(key, sizes)
+    name = scope.derivations.get(call) or scope.derivations.setdefault(call, f"f{next(scope.numbers)}")
     return Symbolic(scope, {(Atom(name, value, dimensions_of(*sizes), function, sizes, _atoms(sizes)),): 1})
 
 
@@ -390,21 +411,3 @@ def clamp(size: Size, low: Size, high: Size) -> Size:
 def wrapped(number: int) -> int:
     """As int64 arithmetic would have left it."""
     return (number + 2**63) % 2**64 - 2**63
-
-
-class Table:
-    """Many sizes, laid out so that a new shape costs one evaluation per distinct size."""
-
-    def __init__(self, sizes: Sequence[Size]) -> None:
-        self._fixed = np.array([size if is_fixed(size) else 0 for size in sizes], np.int64)
-        self._places = np.flatnonzero([isinstance(size, Symbolic) for size in sizes])
-        free = [size for size in sizes if isinstance(size, Symbolic)]
-        self._distinct = list({size.key: size for size in free}.values())
-        numbers = {size.key: number for number, size in enumerate(self._distinct)}
-        self._numbers = np.array([numbers[size.key] for size in free], np.intp)
-
-    def at(self, bound: Bound) -> Array:
-        values = self._fixed.copy()
-        distinct = np.array([wrapped(bound(size)) for size in self._distinct], np.int64)
-        values[self._places] = distinct[self._numbers]
-        return values

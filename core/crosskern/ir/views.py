@@ -6,8 +6,9 @@ its strides, so the transposes between operators that agree on a layout cancel w
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -23,6 +24,7 @@ class Buffer:
     dtype: DType
     data: Array | None = None
     stays_packed: bool = False  # a constant that nothing is computed from ahead, as that would be larger
+    number: int = field(default_factory=itertools.count().__next__, init=False)  # by which a plan knows it
 
     @property
     def nbytes(self) -> Size:

@@ -12,10 +12,12 @@ from weakref import WeakSet
 import numpy as np
 
 from ..ir.errors import DeviceError
+from ..ir.tables import Mismatch
 from ..ir.views import View
 from .plan import Plan
 from .segmenter import Segmenter
-from .stages import MOST_SHAPES, Binding, Dimensions, Generalise, Mismatch, Progress, Trace
+from .segments import MOST_SHAPES, Binding
+from .stages import Dimensions, Generalise, Progress, Trace
 from .support import Target
 from .values import Resident, Value
 
@@ -48,20 +50,20 @@ class Executor:
         resident = resident or any(isinstance(value, Resident) for value in values)
         try:
             if not (binding := self.direct(values)):
-                binding, values = self.prepare(values)
+                binding, values = self.prepare(values, resident)
             return binding(values, resident)
         except MemoryError as error:
             raise DeviceError.out_of_memory(self.target.backend.name, error) from None
 
     def direct(self, values: Sequence[Value]) -> Binding | None:
         """The binding that has run values of these shapes before, if its plan is a single segment."""
-        return self._direct.get(_key(values))
+        return self._direct.get(_key(values)) if self._direct else None
 
     def latest_outputs(self) -> Iterable[View]:
         """Those of the plan that was used last. There are none before the first run."""
-        return self.plans[0].last.outputs.values() if self.plans else ()
+        return self.plans[0].last.results if self.plans else ()
 
-    def prepare(self, values: Sequence[Value]) -> tuple[Binding, Sequence[Value]]:
+    def prepare(self, values: Sequence[Value], resident: bool = False) -> tuple[Binding, Sequence[Value]]:
         """Find or build a plan, and run all but its last segment. Returns that segment, and its inputs."""
         # Drawn once for all plans: redrawing after a failed guard would bias the random numbers.
         entropy = cache(lambda number: np.frombuffer(self.target.random_bytes(8), np.uint32).copy())
@@ -71,7 +73,7 @@ class Executor:
                 tried.append(plan)
                 with suppress(Mismatch):
                     plan.advance(values, progress := Progress(entropy))
-                    bound = plan.last.bind(progress)
+                    bound = plan.last.bind(progress, resident)
                     with self._lock:
                         return self._remember(plan, values, bound)
             with self._lock:
@@ -79,8 +81,8 @@ class Executor:
                     progress = Progress(entropy)
                     nest, speculate = partial(_nested, self.target), len(self.plans) < SPECULATIVE_PLANS
                     segmenter = Segmenter(self.target, progress, nest, speculate)
-                    plan = Plan(self.trace, self.generalise(values), values, segmenter)
-                    return self._remember(plan, values, plan.last.bind(progress))
+                    plan = Plan.built(self.trace, self.generalise(values), values, segmenter)
+                    return self._remember(plan, values, plan.last.bind(progress, resident))
 
     def _remember(
         self, plan: Plan, values: Sequence[Value], bound: tuple[Binding, list[Value]]
@@ -89,7 +91,7 @@ class Executor:
         if len(plans) > MOST_PLANS or len(self._direct) >= MOST_SHAPES:
             self._direct = {}
         self.plans = plans[:MOST_PLANS]
-        if not plan.stages:
+        if not (plan.stages or plan.last.growing):
             self._direct[_key(values)] = bound[0]
         return bound
 

@@ -20,7 +20,8 @@ from ..ir.primitives import Map
 from ..ir.sizes import Size, Symbolic, key
 from ..ir.views import Buffer, View
 from .loops import Looper
-from .stages import Dimensions, Opaque, Progress, Segment, Stage, draw_entropy, read_back, words_of
+from .segments import Segment, compiled
+from .stages import Dimensions, DrawEntropy, Opaque, Progress, ReadBack, Stage, words_of
 from .subplans import Joiner, Nest, Subplan, adding_something
 from .support import Target
 from .values import Value
@@ -60,7 +61,7 @@ class Segmenter:
 
     def _admit(self, shape: Sequence[Size], value: Value) -> View:
         view = View.new(shape, value.dtype)
-        self._ready[view.buffer], self._progress.values[view.buffer] = view, value
+        self._ready[view.buffer], self._progress.values[view.buffer.number] = view, value
         return view
 
     def input(self, shape: Dimensions, value: Value) -> View:
@@ -91,15 +92,18 @@ class Segmenter:
         return sorted(found, key=lambda node: self._writers[node.output.buffer])
 
     def _segment(
-        self, nodes: Sequence[Node], outputs: dict[Any, View], inputs: Sequence[View] = ()
+        self,
+        nodes: Sequence[Node],
+        outputs: dict[Any, View],
+        inputs: Sequence[View] = (),
+        is_last: bool = False,
     ) -> Segment:
         passed = (view for view in outputs.values() if view.dtype == OBJECT)
         read = dict.fromkeys(view.buffer for view in (*(v for node in nodes for v in node.operands), *passed))
         inputs = inputs or [self._ready[buffer] for buffer in read if buffer in self._ready]
         graph = Graph(tuple(inputs), tuple(outputs.values()), tuple(nodes))
-        return Segment(
-            graph, outputs, self._target, self.builder.scope, () if self._target.is_nested else self._ends
-        )
+        ends = () if self._target.is_nested else self._ends
+        return compiled(graph, list(outputs), self._target, self.builder.scope, ends, is_last)
 
     def _break_at(self, wanted: Sequence[View]) -> None:
         """Compute these now, and keep whatever else of that work may be used again."""
@@ -117,7 +121,7 @@ class Segmenter:
         # A kernel's outputs are kept together, since another run of it might order its atomics otherwise.
         used.update(view.buffer for node in nodes if node.other_outputs for view in node.outputs)
         kept = {v.buffer: View.whole(v.buffer) for n in nodes for v in n.outputs if v.buffer in used}
-        self.stages.append(self._segment(nodes, kept))
+        self.stages.append(self._segment(nodes, {buffer.number: view for buffer, view in kept.items()}))
         self.stages[-1](self._progress)
         self._ready |= kept
 
@@ -133,15 +137,15 @@ class Segmenter:
             self._break_at(list(map(View.whole, buffers)))
         found = []
         for buffer in buffers:
-            dimensions = list(map(self._dimension, words_of(self._progress.values[buffer])))
-            self.stages.append(partial(read_back, buffer, [dimension.key for dimension in dimensions]))
+            dimensions = list(map(self._dimension, words_of(self._progress.values[buffer.number])))
+            self.stages.append(ReadBack(buffer.number, [dimension.key for dimension in dimensions]))
             found.append(np.fromiter(dimensions, object))
         return found
 
     def entropy(self) -> View:
         number = next(self._draws)
         view = self._admit([2], self._progress.entropy(number))
-        self.stages.append(partial(draw_entropy, view.buffer, number))
+        self.stages.append(DrawEntropy(view.buffer.number, number))
         return view
 
     def _copy(self, source: View) -> View:
@@ -245,7 +249,9 @@ class Segmenter:
                 view = outputs[name] = self._copy(view)
             taken.add(view.buffer)
             self._ends.add(view.buffer)
-        return self._segment(self._pending(outputs.values()), outputs, () if self.stages else inputs)
+        return self._segment(
+            self._pending(outputs.values()), outputs, () if self.stages else inputs, is_last=True
+        )
 
 
 def _settled(shape: Sequence[Size], likely: Guess) -> Sequence[Size]:

@@ -1,5 +1,6 @@
 """What a run takes and gives: clean host arrays, and tensors that live on a backend."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
@@ -8,24 +9,35 @@ import numpy as np
 from ..ir.backend import Backend, Storage
 from ..ir.dtypes import Array, DType, as_dtype
 from ..ir.errors import Error, InvalidArgument
+from .rooms import Layout, Room, relaid
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Resident:
-    """Dense elements on a backend. They never change."""
+    """Elements on a backend. They never change, though a later tensor may grow in the same storage."""
 
     backend: Backend
     storage: Storage
     shape: tuple[int, ...]
     dtype: DType
+    room: Room | None = None  # if the storage is not dense
 
     @staticmethod
     def of(array: Array, backend: Backend) -> "Resident":
         flat = array.reshape(-1).astype(backend.stored(array.dtype), copy=False)
         return Resident(backend, backend.upload(flat), array.shape, array.dtype)
 
+    def dense(self) -> Storage:
+        if (room := self.room) is None:
+            return self.storage
+        if room.dense is None:
+            room.dense = relaid(
+                self.backend, self.storage, self.dtype, room.layout, room.layout.used, room.threads
+            )
+        return room.dense
+
     def download(self) -> Array:
-        flat = self.backend.download(self.storage, int(np.prod(self.shape)), self.backend.stored(self.dtype))
+        flat = self.backend.download(self.dense(), math.prod(self.shape), self.backend.stored(self.dtype))
         return flat.astype(self.dtype, copy=False).reshape(self.shape)
 
 
@@ -35,6 +47,16 @@ Value: TypeAlias = Array | Resident
 
 def on_host(value: Value) -> Array:
     return value.download() if isinstance(value, Resident) else value
+
+
+def with_room(value: Value, layout: Layout, backend: Backend, threads: int | None) -> Storage:
+    """Its elements in this layout, with room that is the caller's alone: its own storage, or else a copy."""
+    if isinstance(value, Resident) and value.room and value.room.layout[:2] == layout[:2]:
+        if value.room.layout == layout and value.room.claim():
+            return value.storage
+        return relaid(backend, value.storage, value.dtype, value.room.layout, layout.pitch, threads)
+    elements = value.dense() if isinstance(value, Resident) else value
+    return relaid(backend, elements, value.dtype, layout._replace(pitch=layout.used), layout.pitch, threads)
 
 
 def reshaped(value: Value, shape: tuple[int, ...]) -> Value:

@@ -1,0 +1,57 @@
+"""Storage with spare room, in which a tensor's successor can grow. `passes/appends.py` writes there."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from ..ir.backend import Backend, Program, Storage
+from ..ir.dtypes import Array, DType
+from ..ir.expressions import operand
+from ..ir.graph import Graph, Node
+from ..ir.primitives import Map
+from ..ir.sizes import Bound, Scope
+from ..ir.views import Buffer, View
+
+
+class Layout(NamedTuple):
+    """A tensor's elements in row-major order, as equal slabs that lie apart."""
+
+    slabs: int
+    used: int  # elements of each
+    pitch: int
+
+
+class Room:
+    """How one tensor lies in its storage. What lies past its elements belongs to the first to claim it."""
+
+    __slots__ = ("_unclaimed", "dense", "layout", "threads")
+
+    def __init__(self, layout: Layout, threads: int | None) -> None:
+        self.layout, self.threads = layout, threads
+        self.dense: Storage | None = None  # a copy without the room, once anything has needed one
+        self._unclaimed = {True: True}
+
+    def claim(self) -> bool:
+        """True only once, even if threads race. A run that fails keeps its claim: it may still be writing."""
+        return self._unclaimed.pop(True, False)
+
+
+def relaid(
+    backend: Backend, elements: Array | Storage, dtype: DType, layout: Layout, pitch: int, threads: int | None
+) -> Storage:
+    """A copy at another pitch of elements that have this layout. Its spare room is not written."""
+    program, keys = _copier(backend, dtype, threads)
+    [storage] = program(Bound(dict(zip(keys, (*layout, pitch), strict=True))))([elements], True)
+    return storage
+
+
+@lru_cache(64)
+def _copier(backend: Backend, dtype: DType, threads: int | None) -> tuple[Program, list[str]]:
+    """No guard of its scope could fail, since a copy's kernels divide only by sizes that are never 0."""
+    scope = Scope()
+    slabs, used, *pitches = dimensions = [
+        scope.dimension(name, 64) for name in (*Layout._fields, "new pitch")
+    ]
+    source, target = (View(Buffer(slabs * pitch, dtype), (slabs, used), (pitch, 1)) for pitch in pitches)
+    nodes = backend.lower(Node(Map(operand(0, dtype)), (source,), target, ("a cache's copy",)), False)
+    graph = Graph((View.whole(source.buffer),), (View.whole(target.buffer),), tuple(nodes))
+    return backend.compile(graph, threads), [dimension.key for dimension in dimensions]

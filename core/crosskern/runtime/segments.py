@@ -1,0 +1,251 @@
+"""A compiled graph, which a plan binds to sizes and runs. What a run needs of it is plain data."""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache, partial
+from itertools import accumulate, pairwise
+from typing import Any
+
+from .. import passes
+from ..definitions.families.sequences import absent
+from ..ir.backend import Backend, Program, Run
+from ..ir.dtypes import OBJECT, DType
+from ..ir.errors import Unsupported
+from ..ir.graph import Graph
+from ..ir.sizes import Bound, Guard, Scope, Shape, dimensions_of, key
+from ..ir.tables import Mismatch, Table
+from ..ir.views import Buffer, View
+from ..passes.appends import InPlace, append_in_place
+from .rooms import Layout, Room
+from .stages import Progress
+from .support import Target, summary, supported
+from .values import Resident, Value, with_room
+
+MOST_SHAPES = 256
+_MOST_LENGTHS = 2  # the shapes that are kept where a cache grows, since those seldom come again
+
+
+@dataclass(frozen=True)
+class Binding:
+    """A segment at one shape."""
+
+    backend: Backend
+    run: Run
+    outputs: dict[Any, tuple[tuple[int, ...], DType]]
+    growths: Sequence[tuple[int, Any, tuple[Layout, Layout]]] = ()  # an input, its output, and their layouts
+    threads: int | None = None
+
+    def __call__(self, values: Sequence[Value], resident: bool) -> dict[Any, Value]:
+        backend, inputs = self.backend, list(values)
+        for number, _, (before, _) in self.growths:
+            inputs[number] = with_room(values[number], before, backend, self.threads)
+        results = self.run([v.dense() if isinstance(v, Resident) else v for v in inputs], resident)
+        outputs: dict[Any, Any] = {
+            name: Resident(backend, result, shape, dtype)
+            if resident and dtype is not OBJECT
+            else result.reshape(shape)
+            for result, (name, (shape, dtype)) in zip(results, self.outputs.items(), strict=True)
+        }
+        for _, name, (_, after) in self.growths:
+            outputs[name].room = Room(after, self.threads)
+        return outputs
+
+
+@dataclass(eq=False)
+class Shapes:
+    """Many shapes, of which few differ."""
+
+    table: Table
+    ranks: list[int]  # of the distinct ones, which lie end to end in the table
+    picks: list[int]
+
+    @staticmethod
+    def of(shapes: Iterable[Shape], guards: Sequence[Guard] = ()) -> "Shapes":
+        distinct: dict[object, tuple[int, Shape]] = {}
+        picks = [distinct.setdefault(tuple(map(key, shape)), (len(distinct), shape))[0] for shape in shapes]
+        table = Table.of([size for _, shape in distinct.values() for size in shape], guards)
+        return Shapes(table, [len(shape) for _, shape in distinct.values()], picks)
+
+    def at(self, bound: Bound, make: Callable[[Any], Any] = tuple) -> list[Any]:
+        sizes = self.table.at(bound).tolist()
+        distinct = [make(sizes[start:end]) for start, end in pairwise(accumulate(self.ranks, initial=0))]
+        return list(map(distinct.__getitem__, self.picks))
+
+
+@dataclass(eq=False)
+class Deferred:
+    """A program of a plan's last segment that is compiled at its first use, as it may have none."""
+
+    compile: Callable[[], Program]
+    scope: Scope
+    _finished: "Guarded | None" = None
+
+    def finished(self) -> "Guarded":
+        """Without a lock, which a fork could find held: threads that race compile it twice."""
+        self._finished = self._finished or Guarded(self.compile(), Table.of([], self.scope.late_guards()))
+        return self._finished
+
+    def __call__(self, bound: Bound) -> Run:
+        return self.finished()(bound)
+
+
+@dataclass(frozen=True)
+class Guarded:
+    """A program, with what compiling it has assumed."""
+
+    program: Program
+    guards: Table
+
+    def __call__(self, bound: Bound) -> Run:
+        self.guards.at(bound)
+        return self.program(bound)
+
+
+@dataclass(frozen=True)
+class Growing:
+    """A segment's other form, for runs whose outputs stay on the device."""
+
+    program: Program
+    inputs: list[int]
+    outputs: list[Any]
+    layouts: Shapes  # an `Append`'s sizes for each of those, under the guards of this form
+
+    @staticmethod
+    def of(form: InPlace, names: Sequence[Any], program: Program) -> "Growing":
+        inputs, outputs = [each.input for each in form.appends], [names[each.output] for each in form.appends]
+        return Growing(program, inputs, outputs, Shapes.of((each[2:] for each in form.appends), form.guards))
+
+    def growths(self, bound: Bound) -> list[tuple[int, Any, tuple[Layout, Layout]]]:
+        """There are none at the sizes where it has to copy."""
+        try:
+            return list(zip(self.inputs, self.outputs, self.layouts.at(bound, _layouts), strict=True))
+        except Mismatch:
+            return []
+
+
+def _layouts(sizes: Sequence[int]) -> tuple[Layout, Layout]:
+    slabs, before, after, pitch = sizes
+    return Layout(slabs, before, pitch), Layout(slabs, after, pitch)
+
+
+@dataclass(eq=False)
+class Segment:
+    backend: Backend
+    threads: int | None
+    inputs: list[int]  # the numbers of their buffers
+    outputs: dict[Any, DType]
+    dimensions: list[str]  # only those that it uses, so that a change in another one costs nothing here
+    shapes: Shapes  # of the outputs, under the guards that were left since the segment before
+    program: Program
+    growing: Growing | None = None
+    # What it was made from. No run needs these.
+    graph: Graph = field(init=False, repr=False)
+    results: Sequence[View] = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        # Not a bound method, or its weights would wait for the collector of cycles.
+        parts = (
+            self.backend,
+            self.threads,
+            self.outputs,
+            self.dimensions,
+            self.shapes,
+            self.program,
+            self.growing,
+        )
+        self._at = lru_cache(_MOST_LENGTHS if self.growing else MOST_SHAPES)(partial(_bind, *parts))
+
+    def bind(self, progress: Progress, resident: bool = False) -> tuple[Binding, list[Value]]:
+        """Its binding at the present sizes, and its inputs. Only a `resident` run may be in place."""
+        sizes = map(progress.sizes.__getitem__, self.dimensions)
+        if (binding := self._at(resident and self.growing is not None, *sizes)) is None:
+            raise Mismatch
+        return binding, list(map(progress.values.__getitem__, self.inputs))
+
+    def __call__(self, progress: Progress) -> None:
+        """Run it as a stage. Its outputs' names are then the numbers of their buffers."""
+        binding, inputs = self.bind(progress)
+        progress.values.update(binding(inputs, True))
+
+
+def _bind(
+    backend: Backend,
+    threads: int | None,
+    outputs: dict[Any, DType],
+    dimensions: list[str],
+    shapes: Shapes,
+    program: Program,
+    growing: Growing | None,
+    may_grow: bool,
+    *sizes: int,
+) -> Binding | None:
+    bound = Bound(dict(zip(dimensions, sizes, strict=True)))
+    try:
+        specs = dict(zip(outputs, zip(shapes.at(bound), outputs.values(), strict=True), strict=True))
+        if may_grow and growing and (growths := growing.growths(bound)):
+            return Binding(backend, growing.program(bound), specs, growths, threads)
+        return Binding(backend, program(bound), specs)
+    except Mismatch:
+        return None
+
+
+def compiled(
+    graph: Graph, names: Sequence[Any], target: Target, scope: Scope, ends: Collection[Buffer], is_last: bool
+) -> Segment:
+    """`ends` are the user's. Only an output that the user gets grows in place: another is soon read whole."""
+    backend, dimensions, outside = target.backend, graph.dimensions, Graph(graph.inputs, graph.outputs, ())
+    graph = replace(graph, inputs=_tensors(graph.inputs), outputs=_tensors(graph.outputs))
+    graph, refusals = supported(graph, target, ends)
+    if refusals:
+        raise Unsupported(*summary(refusals))
+    passes_objects = any(view.dtype == OBJECT for view in (*outside.inputs, *outside.outputs))
+    if graph.nodes and backend.wants_passes:
+        graph = passes.prepare(graph, backend, fast=target.fast)
+    may_grow = is_last and backend.wants_passes and not target.is_nested and not passes_objects
+    program: Program = _nothing
+    growing = None
+    if may_grow and dimensions and (form := append_in_place(graph, backend.most_bytes)):
+        program, other = (
+            Deferred(partial(backend.compile, g, target.threads), scope) for g in (graph, form.graph)
+        )
+        growing = Growing.of(form, names, other)
+    elif graph.nodes:
+        program = backend.compile(graph, target.threads)
+    if passes_objects:
+        program = _passing_objects(program, outside)
+    guards = scope.new_guards()
+    segment = Segment(
+        backend,
+        target.threads,
+        [view.buffer.number for view in outside.inputs],
+        {name: view.dtype for name, view in zip(names, outside.outputs, strict=True)},
+        sorted(dimensions | dimensions_of(*(size for size, _, _ in guards))),
+        Shapes.of((view.shape for view in outside.outputs), guards),
+        program,
+        growing,
+    )
+    segment.graph, segment.results = graph, outside.outputs
+    return segment
+
+
+def _nothing(bound: Bound) -> Run:
+    return lambda inputs, resident: []
+
+
+def _tensors(views: Iterable[View]) -> tuple[View, ...]:
+    return tuple(view for view in views if view.dtype != OBJECT)
+
+
+def _passing_objects(program: Program, graph: Graph) -> Program:
+    """Takes sequences and absent optionals past a program that has only the graph's tensors."""
+    places = {view.buffer: place for place, view in enumerate(graph.inputs)}
+    tensors = [places[view.buffer] for view in _tensors(graph.inputs)]
+
+    def run(inner: Run, inputs: Sequence[Any], resident: bool) -> list[Any]:
+        results = iter(inner([inputs[place] for place in tensors], resident))
+        return [
+            next(results) if view.dtype != OBJECT else inputs[places[view.buffer]] if view.rank else absent()
+            for view in graph.outputs
+        ]
+
+    return lambda bound: partial(run, program(bound))

@@ -1,11 +1,12 @@
 """Moves the scaling of a Matmul's or an Attention's operands to its total, and skips copies of them."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from ..ir.expressions import Expr
 from ..ir.graph import Graph, Node, joined_origins, needed_for, readers, sole_writers
 from ..ir.primitives import Attention, Map, Matmul
-from ..ir.sizes import is_fixed
+from ..ir.sizes import divisible, is_fixed, same
 from ..ir.views import View, transfer
 
 _WIDEST_SCALE = 100  # or its inverse: past it, scaling afterwards might overflow or vanish
@@ -44,9 +45,10 @@ def defer_scales(graph: Graph) -> Graph:
         return read, factor, skipped
 
     def deferred(node: Node) -> Node:
-        primitive, operands = node.primitive, list(node.operands)
-        if not isinstance(primitive, Matmul | Attention) or operands[0].dtype.kind != "f":
+        primitive = node.primitive
+        if not isinstance(primitive, Matmul | Attention) or node.operands[0].dtype.kind != "f":
             return node
+        *operands, output = _with_repeats_apart(node.views, makers.get(node.operands[1].buffer))
         factor, before = 1.0, []
         for number in range(2):
             operands[number], factor, skipped = unscaled(operands[number], node, factor, may_scale=True)
@@ -57,11 +59,22 @@ def defer_scales(graph: Graph) -> Graph:
             primitive = Attention(_with_total_scaled(primitive.score, factor), primitive.zeroed)
         else:
             primitive = Matmul(_with_total_scaled(primitive.result, factor))
-        return (
-            Node(primitive, tuple(operands), node.output, joined_origins([*before, node])) if before else node
-        )
+        return Node(primitive, tuple(operands), output, joined_origins([*before, node])) if before else node
 
     return replace(graph, nodes=needed_for(graph.outputs, map(deferred, graph.nodes)))
+
+
+def _with_repeats_apart(views: Sequence[View], maker: Node | None) -> Sequence[View]:
+    """Exporters copy each key head for the query heads that share it. An axis of theirs spares that."""
+    if not (maker and isinstance(maker.primitive, Map) and _scale(maker.primitive.result)):
+        return views
+    source, read = maker.operands[0], views[1]
+    for times, step, stride in zip(source.shape, source.strides, maker.output.strides, strict=True):
+        if same(step, 0) and isinstance(times, int) and times > 1:
+            for axis, size in enumerate(read.shape[:-2]):
+                if same(read.strides[axis], stride) and divisible(size, times):
+                    return [view.split(axis, [size // times, times]) for view in views]
+    return views
 
 
 def _with_total_scaled(root: Expr, factor: float) -> Expr:

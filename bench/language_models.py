@@ -171,7 +171,7 @@ def _in_llama_cpp(shape: Llama, threads: int) -> Decoder:
 
 
 def first_token(name: str, threads: int) -> Outcome:
-    """In fresh processes, from their start to the end of a prompt of 16 tokens. The first fills the kernel cache."""
+    """From a process's start to the end of a prompt of 16 tokens. The first one fills the kernel cache."""
     shape = SHAPES[name]
     path, feeds = (
         llama.onnx_file(shape, "float32"),

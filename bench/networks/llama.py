@@ -45,7 +45,7 @@ class Llama(NamedTuple):
 
 
 def _weights(name: str, columns: int, depth: int) -> tuple[Array, Array]:
-    """Codes, two to a byte, and scales that float16 holds. Their signs alternate, or the mean code would add up."""
+    """Codes, two to a byte, and float16 scales. These have either sign, or the mean code would add up."""
     random = np.random.default_rng(zlib.crc32(name.encode()))
     codes = np.frombuffer(random.bytes(columns * depth // 2), np.uint8).reshape(columns, -1, BLOCK // 2)
     scales = random.uniform(0.1, 0.3, codes.shape[:2]) * random.choice([-1, 1], codes.shape[:2]) / depth**0.5

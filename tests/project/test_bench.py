@@ -238,6 +238,8 @@ def test_decoding_counts_a_single_slow_step_and_catches_a_single_wrong_one(monke
             "fails later": decoder(100, lambda: 1 / 0),
         },
         referee=decoder()(),
+        trial=decoding._text(decoding.TRIAL_PROMPT, decoding.TRIAL_STEPS),
+        text=decoding._text(decoding.PROMPT, decoding.STEPS),
     )
     assert list(statuses(row).values()) == ["timed", "wrong", "wrong", "failed"]
     assert row["plans"].median_ms >= 1

@@ -138,7 +138,8 @@ def _read_as_sizes(view: View) -> Array:
     if view.buffer.data is None and not is_small(view.buffer):
         if not (builder.runner or is_fixed(*view.shape)):
             raise Undecided
-        view = copied(replace(view, shape=tuple(map(int, view.shape))))
+        is_whole, view = view.is_whole, replace(view, shape=tuple(map(int, view.shape)))
+        view = view if is_whole and builder.runner else copied(view)  # so that a second read costs nothing
     if unknown := builder.statics.unknown(view.buffer):
         found = builder.runner.read(unknown) if builder.runner else map(builder.guess, unknown)
         builder.statics.known.update(zip(unknown, found, strict=True))

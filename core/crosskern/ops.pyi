@@ -73,10 +73,13 @@ def bitwise_or(a: ArrayLike, b: ArrayLike, *, backend: str | None = None) -> _Re
 def bitwise_xor(a: ArrayLike, b: ArrayLike, *, backend: str | None = None) -> _Result:
     """`a ^ b`."""
 
-def cast(input: ArrayLike, *, to: DTypeLike, backend: str | None = None) -> _Result:
-    """Converted to the type `to`. From float to integer it truncates and saturates, and NaN gives 0."""
+def cast(input: ArrayLike, *, to: DTypeLike, saturate: bool = True, round_mode: Literal['up', 'down', 'nearest'] = 'up', backend: str | None = None) -> _Result:
+    """Converted to the type `to`. From float to integer it truncates and saturates, and NaN gives 0.
 
-def cast_like(input: ArrayLike, target_type: ArrayLike, *, backend: str | None = None) -> _Result:
+    To an integer of 2 or 4 bits it rounds and wraps. With `saturate`, an 8-bit float takes its largest value
+    for any beyond. `round_mode` is for float8_e8m0fnu."""
+
+def cast_like(input: ArrayLike, target_type: ArrayLike, *, saturate: bool = True, round_mode: Literal['up', 'down', 'nearest'] = 'up', backend: str | None = None) -> _Result:
     """`cast` to the type of `target_type`, whose elements are not read."""
 
 def ceil(x: ArrayLike, *, backend: str | None = None) -> _Result:
@@ -418,11 +421,12 @@ def qlinear_conv(x: ArrayLike, x_scale: ArrayLike, x_zero_point: ArrayLike, w: A
 def qlinear_matmul(a: ArrayLike, a_scale: ArrayLike, a_zero_point: ArrayLike, b: ArrayLike, b_scale: ArrayLike, b_zero_point: ArrayLike, y_scale: ArrayLike, y_zero_point: ArrayLike, *, backend: str | None = None) -> _Result:
     """The product of two quantized matrices, quantized. Scales are shaped as in `matmul_integer`."""
 
-def quantize_linear(x: ArrayLike, y_scale: ArrayLike, y_zero_point: ArrayLike | None = None, *, axis: int = 1, block_size: int = 0, output_dtype: DTypeLike | None = None, precision: DTypeLike | None = None, backend: str | None = None) -> _Result:
+def quantize_linear(x: ArrayLike, y_scale: ArrayLike, y_zero_point: ArrayLike | None = None, *, axis: int = 1, block_size: int = 0, output_dtype: DTypeLike | None = None, precision: DTypeLike | None = None, saturate: bool = True, backend: str | None = None) -> _Result:
     """`round(x / y_scale) + y_zero_point`, saturated to the zero point's type, `output_dtype` or uint8.
 
     There is one scale, one for each position along `axis`, or one for each `block_size` elements along it.
-    The division is done in `precision`, by default the type of the scale."""
+    The division is done in `precision`, by default the type of the scale. To a float type, the sum is rounded
+    as by `cast`, with `saturate`."""
 
 def random_normal(*, shape: _Integers, dtype: DTypeLike = 'float32', mean: float = 0.0, scale: float = 1.0, seed: float | None = None, backend: str | None = None) -> _Result:
     """Normal, with the standard deviation `scale`."""

@@ -9,6 +9,7 @@ from onnx.backend.test.case.node import collect_testcases
 
 import crosskern as ck
 from crosskern.frontends.onnx_file import nested
+from crosskern.ir.dtypes import CODED
 from tests.arrays import TYPES
 
 with warnings.catch_warnings(action="ignore"):  # its casts overflow on purpose
@@ -17,6 +18,8 @@ with warnings.catch_warnings(action="ignore"):  # its casts overflow on purpose
 COUNTS_THE_OVERHANG = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 
 _TYPE_CODES = {onnx.helper.np_dtype_to_tensor_dtype(np.dtype(name)) for name in TYPES}
+_CONVERSIONS = {"Cast", "CastLike", "QuantizeLinear", "DequantizeLinear"}
+_CODED_CODES = set(map(onnx.helper.np_dtype_to_tensor_dtype, CODED))
 
 
 def _element_type(declared):
@@ -40,7 +43,8 @@ def kind(test):
     operators = {node.op_type for node in nodes}
     types = {_element_type(info.type) for info in (*graph.input, *graph.output)}
     is_foreign = "ImageDecoder" in operators or any(node.domain for node in nodes)
-    if types - _TYPE_CODES or is_foreign or "training" in test.name:
+    known = _TYPE_CODES | _CODED_CODES if operators <= _CONVERSIONS else _TYPE_CODES
+    if types - known or is_foreign or "training" in test.name:
         return "beyond"
     if any(name.startswith(("Random", "Bernoulli", "Multinomial")) for name in operators):
         return "random"
@@ -70,6 +74,9 @@ def assert_meets(test, actual, expected):
             assert_meets(test, found, wanted)
         elif wanted is None:
             assert found is None
+        elif np.asarray(wanted).dtype in CODED:
+            assert found.dtype == wanted.dtype
+            np.testing.assert_array_equal(found.astype("float32"), wanted.astype("float32"), strict=True)
         elif np.asarray(wanted).dtype.kind == "f":
             np.testing.assert_allclose(found, wanted, test.rtol, test.atol, strict=True)
         else:

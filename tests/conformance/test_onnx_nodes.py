@@ -28,7 +28,7 @@ def of_kind(*kinds):
     return [name for name, test in TESTS.items() if kind(test) in kinds and name not in AT_FAULT]
 
 
-@pytest.mark.parametrize(("is_among", "count"), [(bool, 1838), (has_containers, 34)])  # in onnx 1.24
+@pytest.mark.parametrize(("is_among", "count"), [(bool, 2008), (has_containers, 34)])  # in onnx 1.24
 def test_the_share_that_passes(is_among, count):
     counting = [name for name, test in TESTS.items() if kind(test) == "counts" and is_among(test)]
     assert len(counting) == count

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from ..definitions.families.sequences import as_objects
-from ..ir.dtypes import OBJECT, DType
+from ..ir.dtypes import OBJECT, DType, is_coded
 from ..ir.errors import InvalidArgument
 from ..ir.spec import Spec
 from ..runtime.values import Value
@@ -31,7 +31,8 @@ def _converted(name: str, value: Value, dtype: DType) -> Value:
     if isinstance(value, np.ndarray) and value.dtype is OBJECT:
         return as_objects([_converted(name, item, dtype) for item in value]) if value.ndim else value
     kinds = {value.dtype.kind, dtype.kind}
-    if not isinstance(value, np.ndarray) or not (kinds == {"f"} or kinds <= {"i", "u"}):
+    are_alike = (kinds == {"f"} or kinds <= {"i", "u"}) and not (is_coded(dtype) or is_coded(value.dtype))
+    if not isinstance(value, np.ndarray) or not are_alike:
         raise InvalidArgument(f"the input {name!r} is {value.dtype}; expected {dtype}")
     if dtype.kind != "f" and value.size:
         limits = np.iinfo(dtype)

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..definitions.families.sequences import absent, as_objects
 from ..ir.backend import Backend
-from ..ir.dtypes import OBJECT, Array
+from ..ir.dtypes import OBJECT, Array, as_numbers
 from ..ir.errors import InvalidArgument
 from ..runtime.values import Resident, Value, on_host
 from .source import Source
@@ -49,6 +49,6 @@ def downloaded(value: Value) -> Array:
 def as_one_array(value: Value) -> Array:
     """To compare it by: a sequence's elements end to end."""
     if value.dtype is not OBJECT:
-        return on_host(value)
-    flats = [on_host(tensor).reshape(-1) for tensor in tensors_in(value)]
+        return as_numbers(on_host(value))
+    flats = [as_numbers(on_host(tensor)).reshape(-1) for tensor in tensors_in(value)]
     return np.concatenate(flats) if flats else np.empty(0)

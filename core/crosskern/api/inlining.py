@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from ..definitions.operator import Operator
 from ..definitions.parameters import AS_GIVEN, Takes
-from ..ir.dtypes import ALL, OBJECT
+from ..ir.dtypes import OBJECT, WITH_CODED
 from ..ir.errors import Unsupported
 from ..ir.views import View
 from .source import Source
@@ -14,7 +14,7 @@ from .tracing import Tracer
 
 
 def _model(
-    *inputs: Annotated[View, Takes(ALL, "apart")],
+    *inputs: Annotated[View, Takes(WITH_CODED, "apart")],
     trace: Annotated[Callable[[Sequence[View]], tuple[View, ...]], AS_GIVEN],
 ) -> tuple[View, ...]:
     return trace(inputs)

@@ -16,7 +16,7 @@ from ..definitions.builder import emit, require_fits
 from ..definitions.operator import Operator
 from ..definitions.parameters import AS_GIVEN, Takes, as_sizes, exceeds, is_free
 from ..ir.code import Custom
-from ..ir.dtypes import ALL, BOOL, FLOAT32, FLOAT64, INT32, DType
+from ..ir.dtypes import ALL, BOOL, FLOAT32, FLOAT64, INT32, DType, is_coded
 from ..ir.errors import InvalidArgument, Unsupported, blamed_on
 from ..ir.sizes import Shape, Size, Symbolic, agree, fits, key, product
 from ..ir.spec import Spec
@@ -223,9 +223,9 @@ def _launched(
     outputs = [View.new(shape, dtype) for shape, dtype in launch.outputs]
     for view in (*inputs, *outputs):
         require_fits(view)
-        if view.dtype == FLOAT64:
+        if view.dtype == FLOAT64 or is_coded(view.dtype):
             raise Unsupported(
-                f"an array of shape {view.shape} is float64, which a kernel lacks; cast it to float32"
+                f"an array of shape {view.shape} is {view.dtype}, which a kernel lacks; cast it to float32"
             )
         if any(exceeds(size, _LARGEST) for size in (view.buffer.size, *view.shape)):
             raise Unsupported(f"an array has shape {view.shape}; a kernel counts its elements in int32")

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from ..ir.backend import Backend, HostBackend
-from ..ir.dtypes import Array, DType
+from ..ir.dtypes import Array, DType, is_coded, plain
 from ..ir.errors import InvalidArgument, Unsupported, blamed_on
 from ..ir.views import View
 from ..runtime import selection
@@ -170,6 +170,8 @@ class Tensor:
             raise Unsupported(
                 f"Tensor: only one on cpu exports DLPack, and this is on {self.backend}; use numpy()"
             )
+        if is_coded(self.dtype):
+            raise Unsupported(f"Tensor: it is {self.dtype}, which is not exported by DLPack; use numpy()")
         array: Array = self._value.dense().reshape(self.shape)
         return array
 
@@ -351,7 +353,7 @@ def tensor(data: ArrayLike, *, backend: str | None = None) -> Tensor:
         choices = selection.candidates(selection.requested(backend, homes))
         if isinstance(value, Resident) and value.backend is choices[0]:
             return Tensor(value)
-        target = next((choice for choice in choices if value.dtype in choice.dtypes), None)
+        target = next((choice for choice in choices if plain(value.dtype) in choice.dtypes), None)
         if target is None:
             raise Unsupported(f"{choices[0].name} has no {value.dtype}; use cpu, or cast to float32")
         return Tensor(Resident.of(on_host(value), target))

@@ -9,9 +9,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..ir.dtypes import FLOAT64, INT64, UINT32, UINT64, Array, DType
+from ..ir.dtypes import FLOAT64, INT64, UINT32, UINT64, Array, DType, as_plain, is_coded, plain
 from ..ir.errors import InvalidArgument, Unsupported
-from ..ir.expressions import Expr, operand
+from ..ir.expressions import Expr, constant, operand
 from ..ir.graph import Node
 from ..ir.primitives import Concat, Iota, Map, Primitive
 from ..ir.sizes import Scope, Shape, Size, Symbolic, agree, derived, is_fixed, larger, product, same
@@ -132,6 +132,8 @@ def size_from(function: Callable[..., int], *scalars: View) -> Size:
 
 
 def _read_as_sizes(view: View) -> Array:
+    if is_coded(view.dtype):
+        raise Unsupported(f"a tensor that decides a shape or an attribute is {view.dtype}; cast it first")
     if (data := view.data) is not None:
         return data
     builder = current()
@@ -169,7 +171,11 @@ def scalar_of(view: View) -> Expr | None:
     if data is None or not data.size or isinstance(view.offset, Symbolic):
         return None
     repeats = all(view.repeats_along(axis) for axis in range(view.rank))
-    return as_constant(data[view.offset], view.dtype) if repeats and 0 <= view.offset < data.size else None
+    if not (repeats and 0 <= view.offset < data.size):
+        return None
+    if is_coded(view.dtype):
+        return constant(as_plain(data)[view.offset], plain(view.dtype)).bits_as(view.dtype)
+    return as_constant(data[view.offset], view.dtype)
 
 
 def broadcast_shape(*shapes: Shape) -> Shape:

@@ -173,7 +173,7 @@ def _stays_symbolic(value: Any, dtype: DType) -> bool:
 def _common_type(peers: Sequence[Any], takes: Takes) -> DType:
     for value in peers:
         if type(value) not in SCALARS:
-            return as_dtype(value.dtype)
+            return value.dtype if value.dtype in takes.dtypes else as_dtype(value.dtype)
     kinds = set(map(type, peers))
     natural = FLOAT32 if float in kinds else BOOL if kinds == {bool} else INT64
     return natural if natural in takes.dtypes else takes.dtypes[0]

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..ir import dtypes
 from ..ir.dtypes import Array, DType
-from ..ir.errors import InvalidArgument
+from ..ir.errors import InvalidArgument, Unsupported
 from ..ir.sizes import Shape, Size, Symbolic, agree, same
 from ..ir.views import View
 from .builder import active
@@ -29,6 +29,7 @@ class Takes:
 
 
 Anything: TypeAlias = Annotated[View, Takes(dtypes.ALL)]
+Movable: TypeAlias = Annotated[View, Takes(dtypes.WITH_CODED)]  # its elements are never looked at
 Numbers: TypeAlias = Annotated[View, Takes(dtypes.NUMBERS)]
 Signed: TypeAlias = Annotated[View, Takes((*dtypes.FLOATS, *dtypes.SIGNED))]
 Floats: TypeAlias = Annotated[View, Takes(dtypes.FLOATS)]
@@ -101,6 +102,8 @@ PerAxis: TypeAlias = Annotated[
 ]
 TYPE = Checked(dtypes.as_dtype, "a type", "DTypeLike")
 Type: TypeAlias = Annotated[DType, TYPE]
+ANY_TYPE = Checked(dtypes.as_any_dtype, "a type", "DTypeLike")
+AnyType: TypeAlias = Annotated[DType, ANY_TYPE]
 Layout: TypeAlias = Literal["NCHW", "NHWC"]
 
 AS_GIVEN = Checked(lambda value: value, "anything", "Any")
@@ -128,7 +131,7 @@ def held(name: str, value: float | Size, dtype: DType) -> Array:
             array = np.array(number, dtype)
     except (OverflowError, FloatingPointError, ValueError):
         array = None
-    if array is None or (dtype.kind != "f" and array.item() != number):
+    if array is None or (dtype not in dtypes.FLOATS and array.item() != number):
         raise InvalidArgument(
             f"{name} is {number!r}, which {dtype} cannot hold; cast the other operand first"
         )
@@ -179,7 +182,8 @@ def require_tensor(name: str, view: View) -> View:
 
 def require_type(name: str, dtype: DType, accepted: tuple[DType, ...]) -> None:
     if dtype not in accepted:
-        raise InvalidArgument(f"{name} is {dtype}; expected one of {dtypes.listed(accepted)}")
+        kind = Unsupported if dtypes.is_coded(dtype) else InvalidArgument  # the standard may well allow it
+        raise kind(f"{name} is {dtype}; expected one of {dtypes.listed(accepted)}")
 
 
 def require_shape(name: str, view: View, shape: Sequence[Size], because: str = "") -> None:

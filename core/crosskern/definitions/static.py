@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ..ir.dtypes import BOOL, FLOAT32, INT32, INT64, Array, DType, working
+from ..ir.dtypes import BOOL, FLOAT32, INT32, INT64, Array, DType, is_coded, working
 from ..ir.errors import InvalidArgument
 from ..ir.expressions import Expr, Op, constant, operand
 from ..ir.graph import Node
@@ -92,10 +92,13 @@ class Statics:
                 return False  # cheaper read back than looked up among sizes
         elif not isinstance(primitive, Map | Concat):
             return False
+        if any(is_coded(step.dtype) for expr in primitive.expressions for step in expr.walk()):
+            return False
         # Floats that the device has computed differ on every run, unlike the count that is made of them.
         return all(
             (view.buffer.data is not None or is_small(view.buffer))
             and is_fixed(*view.shape)
+            and not is_coded(view.dtype)
             and view.size <= _MOST_ELEMENTS**2  # a broadcast can make a small buffer long
             and not (view.dtype.kind == "f" and view.buffer in self._computed)
             for view in views

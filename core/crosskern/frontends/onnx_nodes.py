@@ -11,7 +11,7 @@ import onnx
 
 from ..definitions.families.conversions import converted
 from ..definitions.operator import Arguments, Operator, at_opset
-from ..definitions.parameters import TYPE
+from ..definitions.parameters import ANY_TYPE, TYPE
 from ..ir.dtypes import FLOAT64
 from ..ir.errors import InvalidArgument, Unsupported
 from ..ir.views import View
@@ -25,8 +25,8 @@ _PLAIN = {
     for kind in ("INT", "FLOAT", "STRING")
     for plural in ("", "S")
 }
-# They concern only the 8-bit floats, or training. Statistics are never taken in less than float32.
-_IMMATERIAL = "saturate", "round_mode", "momentum", "stash_type"
+# The first concerns only training. Statistics are never taken in less than float32.
+_IMMATERIAL = "momentum", "stash_type"
 _POOLS = "MaxPool", "AveragePool", "LpPool"
 _CONVOLUTIONS = "Conv", "ConvTranspose", "ConvInteger", "QLinearConv"
 # ONNX Runtime has these at every opset: the standard's first, and the attributes that only the earlier have.
@@ -131,7 +131,7 @@ def defined(
         if name not in operator.parameters:
             if name not in _IMMATERIAL and value != defaults.get(name):
                 raise Unsupported(f"{name}={value} is not supported")
-        elif operator.parameters[name].kind is not TYPE:
+        elif operator.parameters[name].kind not in (TYPE, ANY_TYPE):
             keywords[name] = (value or "NOTSET") if name == "auto_pad" else value
         elif value:
             keywords[name] = dtype_of(value)

@@ -9,7 +9,7 @@ import onnx
 from onnx import external_data_helper, helper, numpy_helper
 
 from ..definitions.builder import MOST_AXES, MOST_ELEMENTS
-from ..ir.dtypes import FLOAT32, INT64, Array, DType, as_dtype
+from ..ir.dtypes import FLOAT32, INT64, Array, DType, as_any_dtype
 from ..ir.errors import InvalidArgument, Unsupported
 from ..ir.spec import Spec
 from ..runtime.values import as_array
@@ -26,7 +26,7 @@ def dtype_of(code: int) -> DType:
         raise Unsupported("the type string is not supported")
     if not isinstance(code, int) or code not in helper.get_all_tensor_dtypes():
         raise InvalidArgument(f"{code!r} is not the number of an ONNX type")
-    return as_dtype(helper.tensor_dtype_to_np_dtype(code))
+    return as_any_dtype(helper.tensor_dtype_to_np_dtype(code))
 
 
 def _require_possible(shape: list[int]) -> None:

@@ -3,6 +3,7 @@
 import ctypes
 from typing import Any, TypeAlias
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -29,6 +30,17 @@ UNSIGNED = tuple(np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64))
 NUMBERS = (*FLOATS, *SIGNED, *UNSIGNED)
 ALL = (*NUMBERS, BOOL)
 
+# The coded types are only moved and converted (see codings.py). A backend holds each as an unsigned integer.
+BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
+FLOAT8E8M0: DType = np.dtype(ml_dtypes.float8_e8m0fnu)  # the powers of two
+FLOAT4: DType = np.dtype(ml_dtypes.float4_e2m1fn)
+MINIFLOATS = (*(np.dtype(f"float8_{form}") for form in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz")), FLOAT4)
+SHORT_INTEGERS = tuple(map(np.dtype, ("int4", "uint4", "int2", "uint2")))
+CODED = (BFLOAT16, *MINIFLOATS, FLOAT8E8M0, *SHORT_INTEGERS)
+WITH_CODED = (*ALL, *CODED)
+PACKED_BITS = dict(zip((FLOAT4, *SHORT_INTEGERS), (4, 4, 4, 2, 2), strict=True))  # an array gives each a byte
+_PLAIN: dict[DType, DType] = {dtype: np.dtype(f"u{dtype.itemsize}") for dtype in CODED}
+
 # NumPy has aliases (`long long`, the other byte order) that must all lead to one object.
 _CANONICAL = {(dtype.kind, dtype.itemsize): dtype for dtype in ALL}
 
@@ -46,6 +58,36 @@ def as_dtype(name: Any) -> DType:
     if (canonical := _CANONICAL.get((dtype.kind, dtype.itemsize))) is None:
         raise Unsupported(f"the type {dtype} is not supported; expected one of {listed(ALL)}")
     return canonical
+
+
+def as_any_dtype(name: Any) -> DType:
+    """`as_dtype`, but it may be a coded one."""
+    try:
+        return as_dtype(name)
+    except Unsupported:
+        if not is_coded(dtype := np.dtype(name)):
+            raise
+        return dtype
+
+
+def is_coded(dtype: DType) -> bool:
+    return dtype in _PLAIN
+
+
+def plain(dtype: DType) -> DType:
+    """The type of the bits of a coded one. Any other is itself."""
+    return _PLAIN.get(dtype, dtype)
+
+
+def as_plain(array: Array) -> Array:
+    return array.view(_PLAIN[array.dtype]) if array.dtype in _PLAIN else array
+
+
+def as_numbers(array: Array) -> Array:
+    """In a type that NumPy computes with."""
+    return (
+        array.astype(INT8 if array.dtype in SHORT_INTEGERS else FLOAT32) if is_coded(array.dtype) else array
+    )
 
 
 def listed(dtypes: tuple[DType, ...]) -> str:

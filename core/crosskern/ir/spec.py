@@ -6,7 +6,7 @@ from numbers import Integral
 
 from numpy.typing import DTypeLike
 
-from .dtypes import DType, as_dtype
+from .dtypes import DType, as_any_dtype
 from .errors import InvalidArgument, blamed_on
 from .sizes import Symbolic
 
@@ -23,7 +23,7 @@ class Spec:
             if isinstance(shape, str) or not isinstance(shape, Iterable):
                 raise InvalidArgument(f"shape is {shape!r}; expected a sequence of dimensions")
             object.__setattr__(self, "shape", tuple(map(_dimension, shape)))
-            object.__setattr__(self, "dtype", as_dtype(dtype))
+            object.__setattr__(self, "dtype", as_any_dtype(dtype))
 
     def __repr__(self) -> str:
         return f"Spec({self.shape}, {self.dtype.name!r})"

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from .dtypes import Array, DType
+from .dtypes import Array, DType, as_plain
 from .sizes import Shape, Size, is_fixed, key, product, same, typical
 
 
@@ -90,7 +90,9 @@ class View:
         if 0 in shape:
             return np.empty(shape, flat.dtype)
         strides = [value(stride) * flat.itemsize for stride in self.strides]
-        return np.lib.stride_tricks.as_strided(flat[value(self.offset) :], shape, strides)
+        start = as_plain(flat)[value(self.offset) :]  # NumPy cannot stride over every coded type
+        strided = np.lib.stride_tricks.as_strided(start, shape, strides)
+        return strided if start.dtype == flat.dtype else strided.view(flat.dtype)
 
     def repeats_along(self, axis: int) -> bool:
         return same(self.strides[axis], 0) or same(self.shape[axis], 1)

@@ -6,16 +6,19 @@ from functools import lru_cache, partial
 from itertools import accumulate, pairwise
 from typing import Any
 
+import numpy as np
+
 from .. import passes
 from ..definitions.families.sequences import absent
 from ..ir.backend import Backend, Program, Run
-from ..ir.dtypes import OBJECT, DType
+from ..ir.dtypes import OBJECT, DType, as_plain
 from ..ir.errors import Unsupported
 from ..ir.graph import Graph
 from ..ir.sizes import Bound, Guard, Scope, Shape, dimensions_of, key
 from ..ir.tables import Mismatch, Table
 from ..ir.views import Buffer, View
 from ..passes.appends import InPlace, append_in_place
+from ..passes.coded import has_coded
 from .rooms import Layout, Room
 from .stages import Progress
 from .support import Target, summary, supported
@@ -199,9 +202,10 @@ def compiled(
     if refusals:
         raise Unsupported(*summary(refusals))
     passes_objects = any(view.dtype == OBJECT for view in (*outside.inputs, *outside.outputs))
+    passes_bits = has_coded(outside.inputs + outside.outputs)
     if graph.nodes and backend.wants_passes:
         graph = passes.prepare(graph, backend, fast=target.fast)
-    may_grow = is_last and backend.wants_passes and not target.is_nested and not passes_objects
+    may_grow = is_last and backend.wants_passes and not target.is_nested and not (passes_objects or passes_bits)
     program: Program = _nothing
     growing = None
     if may_grow and dimensions and (form := append_in_place(graph, backend.most_bytes)):
@@ -211,6 +215,8 @@ def compiled(
         growing = Growing.of(form, names, other)
     elif graph.nodes:
         program = backend.compile(graph, target.threads)
+    if passes_bits:
+        program = _passing_bits(program, [view.dtype for view in _tensors(outside.outputs)])
     if passes_objects:
         program = _passing_objects(program, outside)
     guards = scope.new_guards()
@@ -234,6 +240,16 @@ def _nothing(bound: Bound) -> Run:
 
 def _tensors(views: Iterable[View]) -> tuple[View, ...]:
     return tuple(view for view in views if view.dtype != OBJECT)
+
+
+def _passing_bits(program: Program, dtypes: Sequence[DType]) -> Program:
+    """Takes host arrays of coded types to a program as their bits, and gives its outputs these types."""
+
+    def run(inner: Run, inputs: Sequence[Any], resident: bool) -> list[Any]:
+        results = inner([as_plain(v) if isinstance(v, np.ndarray) else v for v in inputs], resident)
+        return [r if resident else r.view(dtype) for r, dtype in zip(results, dtypes, strict=True)]
+
+    return lambda bound: partial(run, program(bound))
 
 
 def _passing_objects(program: Program, graph: Graph) -> Program:

@@ -9,6 +9,7 @@ from ..ir.backend import Backend
 from ..ir.dtypes import FLOAT64
 from ..ir.graph import Graph
 from ..ir.views import Buffer
+from ..passes.coded import store_bits
 from ..passes.doubles import has_float64, narrow_doubles
 
 _MOST_SHOWN = 3  # nodes for a reason, and reasons for an operator
@@ -42,7 +43,7 @@ class Refusal(NamedTuple):
 
 def supported(graph: Graph, target: Target, ends: Collection[Buffer]) -> tuple[Graph, list[Refusal]]:
     """The graph in the backend's types, and why it cannot be run, if it cannot. `ends` are the user's."""
-    backend, refusals = target.backend, []
+    graph, backend, refusals = store_bits(graph), target.backend, []
     doubles = list(filter(has_float64, graph.nodes)) if target.lacks_float64 else []
     touched = (view.buffer for node in doubles for view in (*node.operands, node.output))
     if doubles and not any(buffer.dtype == FLOAT64 and buffer in ends for buffer in touched):

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..ir.backend import Backend, Storage
-from ..ir.dtypes import Array, DType, as_dtype
+from ..ir.dtypes import Array, DType, as_any_dtype, as_plain, plain
 from ..ir.errors import Error, InvalidArgument
 from .rooms import Layout, Room, relaid
 
@@ -24,7 +24,7 @@ class Resident:
 
     @staticmethod
     def of(array: Array, backend: Backend) -> "Resident":
-        flat = array.reshape(-1).astype(backend.stored(array.dtype), copy=False)
+        flat = as_plain(array).reshape(-1).astype(backend.stored(plain(array.dtype)), copy=False)
         return Resident(backend, backend.upload(flat), array.shape, array.dtype)
 
     def dense(self) -> Storage:
@@ -37,8 +37,9 @@ class Resident:
         return room.dense
 
     def download(self) -> Array:
-        flat = self.backend.download(self.dense(), math.prod(self.shape), self.backend.stored(self.dtype))
-        return flat.astype(self.dtype, copy=False).reshape(self.shape)
+        dtype = plain(self.dtype)
+        flat = self.backend.download(self.dense(), math.prod(self.shape), self.backend.stored(dtype))
+        return flat.astype(dtype, copy=False).view(self.dtype).reshape(self.shape)
 
 
 # A sequence is an array of objects, each a `Value`. An absent optional is a scalar one, which holds None.
@@ -73,7 +74,7 @@ def as_array(name: str, value: Any) -> Array:
             value = np.from_dlpack(value) if only_dlpack else np.asarray(value)
         if value.dtype.kind in "OSU":
             raise ValueError(f"its elements are {value.dtype}")
-        array: Array = np.asarray(value, as_dtype(value.dtype), order="C")
+        array: Array = np.asarray(value, as_any_dtype(value.dtype), order="C")
     except Error as error:
         raise type(error)(f"{name}: {error}") from None
     except (TypeError, ValueError, RuntimeError, BufferError) as error:

@@ -16,7 +16,7 @@ import typer
 
 from ..api.model import Model
 from ..frontends import load
-from ..ir.dtypes import Array
+from ..ir.dtypes import Array, as_numbers
 from ..ir.errors import Error, InvalidArgument, Unsupported, blamed_on
 from ..runtime.profile import save_traces
 from ..runtime.selection import BackendInfo, backends
@@ -293,7 +293,7 @@ def _save_reproducer(
 
 
 def _summary(array: Array) -> dict[str, Any]:
-    finite = array[np.isfinite(array)]
+    finite = as_numbers(array)[np.isfinite(array)]
     statistics = (
         (finite.min().item(), finite.max().item(), finite.mean(dtype=float).item())
         if finite.size
@@ -328,4 +328,4 @@ def _save(path: Path, results: dict[str, Array]) -> None:
     with zipfile.ZipFile(path, "w") as archive:
         for name, array in results.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array)
+                np.save(member, as_numbers(array))  # the format has no coded types

@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from typing import Annotated
 
-from ...ir.dtypes import ALL, BOOL, FLOAT64, DType
+from ...ir.codings import RoundMode
+from ...ir.dtypes import BOOL, FLOAT64, WITH_CODED, DType
 from ...ir.errors import InvalidArgument
 from ...ir.views import View
 from ..builder import elementwise
 from ..operator import operator
-from ..parameters import Anything, Takes, Type
+from ..parameters import Anything, Movable, Takes, Type
 from .shaping import cast
 
 
@@ -27,9 +28,15 @@ def integers_as_reals(function: Callable[[View], View], view: View) -> View:
 
 
 @operator("CastLike")
-def cast_like(input: Anything, target_type: Annotated[View, Takes(ALL, "similar")]) -> View:
+def cast_like(
+    input: Movable,
+    target_type: Annotated[View, Takes(WITH_CODED, "similar")],
+    *,
+    saturate: bool = True,
+    round_mode: RoundMode = "up",
+) -> View:
     """`cast` to the type of `target_type`, whose elements are not read."""
-    return cast(input, to=target_type.dtype)
+    return cast(input, to=target_type.dtype, saturate=saturate, round_mode=round_mode)
 
 
 @operator("BitCast")

@@ -13,7 +13,7 @@ from ...ir.sizes import Size, agree, product
 from ...ir.views import View
 from ..builder import elementwise, emit, filled, note, reshaped
 from ..operator import operator
-from ..parameters import Anything, Checked, Indices, Takes, axis_of, exceeds, one_size, require_shape
+from ..parameters import Anything, Checked, Indices, Movable, Takes, axis_of, exceeds, one_size, require_shape
 from .positions import is_inside, positions_along
 
 FAULTY = 2**48  # out of range for any tensor, and so is a sum of it and an offset for each other axis
@@ -62,7 +62,7 @@ def require_within(data: View, indices: View, axis: int) -> None:
 
 
 @operator("GatherElements")
-def gather_elements(data: Anything, indices: Indices, *, axis: int = 0) -> View:
+def gather_elements(data: Movable, indices: Indices, *, axis: int = 0) -> View:
     """For each element of `indices`, that of `data` in the same place, but at that index along `axis`."""
     axis = axis_of(axis, data.rank)
     note(axis=axis)
@@ -73,7 +73,7 @@ def gather_elements(data: Anything, indices: Indices, *, axis: int = 0) -> View:
 
 
 @operator("GatherND")
-def gather_nd(data: Anything, indices: Indices, *, batch_dims: int = 0) -> View:
+def gather_nd(data: Movable, indices: Indices, *, batch_dims: int = 0) -> View:
     """The slices of `data` that the tuples along the last axis of `indices` address.
 
     The first `batch_dims` axes are common to both, and the tuples address those that follow.

@@ -1,37 +1,58 @@
-"""Linear quantization: to integers and back."""
+"""Linear quantization: to integers or small floats, and back."""
 
 from typing import Annotated
 
 import numpy as np
 
-from ...ir.dtypes import FLOAT16, FLOAT32, FLOATS, INT8, INT32, INT64, UINT8, DType, working
+from ...ir.codings import decoded, encoded, limits, nearest_in
+from ...ir.dtypes import (
+    BFLOAT16,
+    FLOAT8E8M0,
+    FLOAT16,
+    FLOAT32,
+    FLOATS,
+    INT8,
+    INT32,
+    INT64,
+    MINIFLOATS,
+    SHORT_INTEGERS,
+    UINT8,
+    DType,
+    is_coded,
+    working,
+)
 from ...ir.errors import InvalidArgument
 from ...ir.expressions import Expr, constant, exact_quotient, maximum, minimum, operand, select, total
 from ...ir.primitives import Fold, Reduce
-from ...ir.sizes import agree, ceil_div, divisible, larger, smaller
+from ...ir.sizes import Size, agree, ceil_div, divisible, larger, same, smaller
 from ...ir.views import View
-from ..builder import elementwise, emit, reshaped, rounded
+from ..builder import elementwise, emit, kept_packed, reshaped, rounded
 from ..operator import operator
-from ..parameters import Takes, Type, axis_of, require_at_least, require_type, single
+from ..parameters import AnyType, Takes, axis_of, require_at_least, require_type, single
 
-_QUANTIZED: tuple[DType, ...] = (UINT8, INT8, np.dtype("uint16"), np.dtype("int16"))
-_REAL = (FLOAT32, FLOAT16)
+_INTEGERS: tuple[DType, ...] = (UINT8, INT8, np.dtype("uint16"), np.dtype("int16"), *SHORT_INTEGERS)
+_QUANTIZED = (*_INTEGERS, *MINIFLOATS)
+_PLAIN_REAL = (FLOAT32, FLOAT16)
+REAL = (*_PLAIN_REAL, BFLOAT16)
 
 Quantized = Annotated[View, Takes((*_QUANTIZED, INT32))]
-Scale = Annotated[View, Takes(_REAL, "apart")]
+Scale = Annotated[View, Takes(_PLAIN_REAL, "apart")]
+AnyScale = Annotated[View, Takes((*REAL, FLOAT8E8M0), "apart")]
+_Whole = Annotated[View, Takes((*_INTEGERS, INT32))]
 
+LEAST_PACKED = 1024  # elements: a smaller weight is dequantized ahead
 _PART, _MOST_PARTS = 2048, 128  # how a tensor is shared out in the search for its range
 
 
-def saturated(value: Expr, zero_point: Expr) -> Expr:
-    """`round(value) + zero_point`, within the range of the zero point's type. NaN gives 0."""
-    limits = np.iinfo(zero_point.dtype)
-    if limits.bits > 16:  # WebNN's, which float32 does not hold
+def saturated(value: Expr, zero_point: Expr, within: DType | None = None) -> Expr:
+    """`round(value) + zero_point`, in the range of a type, by default the zero point's. NaN gives 0."""
+    least, most = limits(zero_point.dtype if within is None else within)
+    if most >= 2**16:  # WebNN's, which float32 does not hold
         bounded = minimum(maximum(value.cast(FLOAT32).apply("round"), -(2.0**33)), 2.0**33)
-        exact = minimum(maximum(bounded.cast(INT64) + zero_point.cast(INT64), limits.min), limits.max)
+        exact = minimum(maximum(bounded.cast(INT64) + zero_point.cast(INT64), least), most)
         return select(value.equals(value), exact, 0).cast(zero_point.dtype)
     whole = value.apply("round").cast(FLOAT32) + zero_point.cast(FLOAT32)
-    low, high = whole.like(limits.min), whole.like(limits.max)
+    low, high = whole.like(least), whole.like(most)
     whole = select(whole < low, low, whole)
     whole = select(high < whole, high, whole)
     # The sum has the integer in its low bits. A saturating cast would take a CPU one lane at a time.
@@ -39,11 +60,11 @@ def saturated(value: Expr, zero_point: Expr) -> Expr:
     return select(whole.equals(whole), bits, 0).cast(zero_point.dtype)
 
 
-def _spread(name: str, parameter: View, x: View, axis: int, block_size: int) -> View:
-    """A scale or zero point, so that it broadcasts against `x`."""
+def as_table(name: str, parameter: View, x: View, axis: int, block_size: int) -> View:
+    """A scale or zero point in the rank of `x`. Each size is that of `x`, 1, or the number of blocks."""
     require_at_least("block_size", [block_size], 0)
     if parameter.rank <= 1 and parameter.size == 1:
-        return single(name, parameter)
+        return single(name, parameter).broadcast([1] * x.rank)
     axis = axis_of(axis, x.rank)
     size, shape = x.shape[axis], list(x.shape)
     shape[axis] = ceil_div(size, block_size or 1)
@@ -53,28 +74,48 @@ def _spread(name: str, parameter: View, x: View, axis: int, block_size: int) -> 
             f"{name} has shape {parameter.shape}; expected a scalar or {expected}, "
             f"since x has shape {x.shape}, axis is {axis} and block_size is {block_size}"
         )
-    if not block_size:
-        return reshaped(parameter, [size, *[1] * (x.rank - 1 - axis)])
+    return reshaped(parameter, shape if block_size else [*[1] * axis, size, *[1] * (x.rank - 1 - axis)])
+
+
+def by_blocks(table: View, axis: int, block_size: int, size: Size) -> View:
+    """With each element repeated for its block, so that it broadcasts against an axis of `size`."""
+    if same(table.shape[axis], 1):
+        return table
     repeats = block_size if divisible(size, block_size) else smaller(block_size, size)
-    shape[axis] *= repeats
-    return reshaped(parameter.insert(axis + 1, repeats), shape).narrow(axis, 0, size)
+    shape = [*table.shape[:axis], table.shape[axis] * repeats, *table.shape[axis + 1 :]]
+    return reshaped(table.insert(axis + 1, repeats), shape).narrow(axis, 0, size)
+
+
+def _spread(name: str, parameter: View, x: View, axis: int, block_size: int) -> View:
+    """A scale or zero point, so that it broadcasts against `x`."""
+    table = as_table(name, parameter, x, axis, block_size)
+    if not block_size or same(table.size, 1):
+        return table
+    return by_blocks(table, axis % x.rank, block_size, x.shape[axis])
+
+
+def _uncoded(view: View) -> View:
+    """A step of its own, which a constant takes only once."""
+    return elementwise(decoded, view) if is_coded(view.dtype) else view
 
 
 @operator("QuantizeLinear")
 def quantize_linear(
-    x: Annotated[View, Takes((*_REAL, INT32))],
-    y_scale: Annotated[View, Takes((*_REAL, INT32), "similar")],
+    x: Annotated[View, Takes((*REAL, INT32))],
+    y_scale: Annotated[View, Takes((*REAL, INT32, FLOAT8E8M0), "similar")],
     y_zero_point: Annotated[View, Takes(_QUANTIZED, "apart")] | None = None,
     *,
     axis: int = 1,
     block_size: int = 0,
-    output_dtype: Type | None = None,
-    precision: Type | None = None,
+    output_dtype: AnyType | None = None,
+    precision: AnyType | None = None,
+    saturate: bool = True,
 ) -> View:
     """`round(x / y_scale) + y_zero_point`, saturated to the zero point's type, `output_dtype` or uint8.
 
     There is one scale, one for each position along `axis`, or one for each `block_size` elements along it.
-    The division is done in `precision`, by default the type of the scale.
+    The division is done in `precision`, by default the type of the scale. To a float type, the sum is rounded
+    as by `cast`, with `saturate`.
     """
     if y_zero_point is None:
         y_zero_point = rounded(0, UINT8 if output_dtype is None else output_dtype)
@@ -83,39 +124,74 @@ def quantize_linear(
         raise InvalidArgument(
             f"output_dtype is {output_dtype}; expected the type of y_zero_point, {y_zero_point.dtype}"
         )
-    real = precision if precision is not None else FLOAT32 if y_scale.dtype == INT32 else y_scale.dtype
-    require_type("precision", real, FLOATS)
+    real = precision if precision is not None else y_scale.dtype if y_scale.dtype in REAL else FLOAT32
+    require_type("precision", real, (*FLOATS, BFLOAT16))
+    dtype = y_zero_point.dtype
 
     def quantized(element: Expr, scale: Expr, zero_point: Expr) -> Expr:
-        a, b = (value.cast(real).cast(working(real)) for value in (element, scale))
-        return saturated(exact_quotient(a, b).cast(real), zero_point)
+        a, b = (nearest_in(value, real) for value in (decoded(element), scale))
+        quotient = nearest_in(exact_quotient(a.cast(working(a.dtype)), b.cast(working(b.dtype))), real)
+        if dtype in MINIFLOATS:
+            wide = quotient.cast(working(quotient.dtype))
+            moved = select(zero_point.equals(0), wide, wide + zero_point.cast(wide.dtype))  # keeps a -0
+            return encoded(moved, dtype, saturate)
+        whole = saturated(quotient, zero_point, dtype)
+        return encoded(whole, dtype) if is_coded(dtype) else whole
 
-    scales = _spread("y_scale", y_scale, x, axis, block_size)
-    return elementwise(quantized, x, scales, _spread("y_zero_point", y_zero_point, x, axis, block_size))
+    scales = _spread("y_scale", _uncoded(y_scale), x, axis, block_size)
+    zero_points = _spread("y_zero_point", _uncoded(y_zero_point), x, axis, block_size)
+    return elementwise(quantized, x, scales, zero_points)
+
+
+def dequantized(x: View, scales: View, zero_points: View, dtype: DType) -> View:
+    """`dequantize_linear` of operands that broadcast."""
+    require_type("output_dtype", dtype, REAL)
+
+    def value(element: Expr, scale: Expr, zero_point: Expr) -> Expr:
+        wide = FLOAT32 if x.dtype in MINIFLOATS else INT32 if x.dtype.itemsize < 4 else INT64
+        steps = decoded(element).cast(wide) - zero_point.cast(wide)
+        product = steps.cast(FLOAT32) * scale.cast(FLOAT32)
+        return encoded(product, dtype) if is_coded(dtype) else product.held_as(dtype)
+
+    return elementwise(value, x, _uncoded(scales), _uncoded(zero_points))
 
 
 @operator("DequantizeLinear")
 def dequantize_linear(
     x: Quantized,
-    x_scale: Scale,
+    x_scale: AnyScale,
     x_zero_point: Quantized | None = None,
     *,
     axis: int = 1,
     block_size: int = 0,
-    output_dtype: Type | None = None,
+    output_dtype: AnyType | None = None,
 ) -> View:
     """`(x - x_zero_point) * x_scale`, as `output_dtype` or the scale's type. See `quantize_linear`."""
     dtype = x_scale.dtype if output_dtype is None else output_dtype
-    require_type("output_dtype", dtype, _REAL)
+    scales, zero_points = _uncoded(x_scale), _uncoded(x_zero_point or rounded(0, x.dtype))
+    if is_coded(x.dtype) and (x.data is None or x.data.size >= LEAST_PACKED):
+        x, scales, zero_points = map(kept_packed, (x, scales, zero_points))
+    scales = _spread("x_scale", scales, x, axis, block_size)
+    return dequantized(x, scales, _spread("x_zero_point", zero_points, x, axis, block_size), dtype)
 
-    def dequantized(element: Expr, scale: Expr, zero_point: Expr) -> Expr:
-        wide = INT32 if x.dtype.itemsize < 4 else INT64
-        steps = element.cast(wide) - zero_point.cast(wide)
-        return (steps.cast(FLOAT32) * scale.cast(FLOAT32)).held_as(dtype)
 
-    scales = _spread("x_scale", x_scale, x, axis, block_size)
-    zero_points = _spread("x_zero_point", x_zero_point or rounded(0, x.dtype), x, axis, block_size)
-    return elementwise(dequantized, x, scales, zero_points)
+@operator("com.microsoft::QuantizeLinear", public=False)
+def _contributed_quantize_linear(
+    x: Annotated[View, Takes(_PLAIN_REAL)],
+    y_scale: Annotated[View, Takes(_PLAIN_REAL)],
+    y_zero_point: Annotated[View, Takes(_INTEGERS, "apart")] | None = None,
+    *,
+    axis: int = 1,
+) -> View:
+    """It had 4 and 16 bits before the standard's did."""
+    return quantize_linear(x, y_scale, y_zero_point, axis=axis)
+
+
+@operator("com.microsoft::DequantizeLinear", public=False)
+def _contributed_dequantize_linear(
+    x: _Whole, x_scale: Scale, x_zero_point: _Whole | None = None, *, axis: int = 1
+) -> View:
+    return dequantize_linear(x, x_scale, x_zero_point, axis=axis)
 
 
 def _in_parts(x: View) -> View:

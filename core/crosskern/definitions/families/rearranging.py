@@ -9,20 +9,30 @@ from ...ir.sizes import Size, agree, same
 from ...ir.views import View, inverse
 from ..builder import elementwise, filled, iota, reshaped
 from ..operator import operator
-from ..parameters import Anything, Indices, Layout, Sizes, Type, require_at_least, require_length, single
+from ..parameters import (
+    Anything,
+    Indices,
+    Layout,
+    Movable,
+    Sizes,
+    Type,
+    require_at_least,
+    require_length,
+    single,
+)
 from .windows import channels_first, in_layout
 
 BlockOrder: TypeAlias = Literal["DCR", "CRD"]
 
 
 @operator("Size")
-def size(data: Anything) -> View:
+def size(data: Movable) -> View:
     """The number of elements, as an int64 scalar."""
     return filled(constant(data.size, INT64))
 
 
 @operator("Tile")
-def tile(input: Anything, repeats: Sizes) -> View:
+def tile(input: Movable, repeats: Sizes) -> View:
     """`input` laid end to end along each axis, as many times as `repeats` says."""
     require_length("repeats", repeats, input.rank, "one per axis")
     require_at_least("repeats", repeats, 0)

@@ -6,7 +6,8 @@ from typing import Annotated
 
 import numpy as np
 
-from ...ir.dtypes import FLOAT16, FLOAT32, FLOATS, INT64, SIGNED, Array, as_dtype, working
+from ...ir.codings import RoundMode, decoded, encoded
+from ...ir.dtypes import FLOAT16, FLOAT32, FLOATS, INT64, SIGNED, Array, as_any_dtype, is_coded, working
 from ...ir.errors import InvalidArgument
 from ...ir.expressions import Expr, constant
 from ...ir.primitives import Concat
@@ -15,11 +16,11 @@ from ...ir.views import View
 from ..builder import broadcast_shape, elementwise, emit, filled, iota, note, read, reshaped, size_from
 from ..operator import operator
 from ..parameters import (
-    Anything,
+    AnyType,
     Checked,
+    Movable,
     Sizes,
     Takes,
-    Type,
     axes_of,
     require_at_least,
     require_length,
@@ -28,7 +29,7 @@ from ..parameters import (
 
 
 @operator("Reshape")
-def reshape(data: Anything, shape: Sizes, *, allowzero: bool = False) -> View:
+def reshape(data: Movable, shape: Sizes, *, allowzero: bool = False) -> View:
     """The same elements in `shape`. A size of -1 is inferred, and 0 copies `data`'s unless `allowzero`."""
 
     def refusal(expected: str) -> InvalidArgument:
@@ -62,7 +63,7 @@ def _without_zeros(sizes: Iterable[Size]) -> Size:
 
 
 @operator("Flatten")
-def flatten(input: Anything, *, axis: int = 1) -> View:
+def flatten(input: Movable, *, axis: int = 1) -> View:
     """A matrix whose rows run over the axes before `axis`, and whose columns run over the rest."""
     if not -input.rank <= axis <= input.rank:
         raise InvalidArgument(f"axis is {axis}; expected {-input.rank} to {input.rank}")
@@ -70,7 +71,7 @@ def flatten(input: Anything, *, axis: int = 1) -> View:
 
 
 @operator("Squeeze")
-def squeeze(data: Anything, axes: Sizes | None = None) -> View:
+def squeeze(data: Movable, axes: Sizes | None = None) -> View:
     """Without `axes`, which must have size 1. By default, without every axis of size 1."""
     found = (
         [a for a in range(data.rank) if data.shape[a] == 1]
@@ -86,7 +87,7 @@ def squeeze(data: Anything, axes: Sizes | None = None) -> View:
 
 
 @operator("Unsqueeze")
-def unsqueeze(data: Anything, axes: Sizes) -> View:
+def unsqueeze(data: Movable, axes: Sizes) -> View:
     """With a new axis of size 1 at each of `axes`, which number the axes of the result."""
     for axis in sorted(axes_of(axes, data.rank + len(axes))):
         data = data.insert(axis)
@@ -94,7 +95,7 @@ def unsqueeze(data: Anything, axes: Sizes) -> View:
 
 
 @operator("Transpose")
-def transpose(data: Anything, *, perm: Sizes | None = None) -> View:
+def transpose(data: Movable, *, perm: Sizes | None = None) -> View:
     """With its axes in the order `perm`, by default reversed."""
     perm = tuple(reversed(range(data.rank))) if perm is None else perm
     require_length("perm", perm, data.rank, "one per axis")
@@ -102,28 +103,34 @@ def transpose(data: Anything, *, perm: Sizes | None = None) -> View:
 
 
 @operator("Expand")
-def expand(input: Anything, shape: Sizes) -> View:
+def expand(input: Movable, shape: Sizes) -> View:
     """`input` broadcast against `shape`."""
     require_at_least("shape", shape, 0)
     return input.broadcast(broadcast_shape(input.shape, shape))
 
 
 @operator("Identity")
-def identity(input: Anything) -> View:
+def identity(input: Movable) -> View:
     """A copy."""
     return input
 
 
 @operator("Cast")
-def cast(input: Anything, *, to: Type) -> View:
-    """Converted to the type `to`. From float to integer it truncates and saturates, and NaN gives 0."""
+def cast(input: Movable, *, to: AnyType, saturate: bool = True, round_mode: RoundMode = "up") -> View:
+    """Converted to the type `to`. From float to integer it truncates and saturates, and NaN gives 0.
+
+    To an integer of 2 or 4 bits it rounds and wraps. With `saturate`, an 8-bit float takes its largest value
+    for any beyond. `round_mode` is for float8_e8m0fnu.
+    """
     if input.dtype == to != FLOAT16:  # fused work keeps float16 unrounded until a cast
         return input
-    return elementwise(lambda element: Expr("cast", to, (element,)), input)
+    if is_coded(to):
+        return elementwise(lambda element: encoded(decoded(element), to, saturate, round_mode), input)
+    return elementwise(lambda element: Expr("cast", to, (decoded(element),)), input)
 
 
 @operator("Shape")
-def shape(data: Anything, *, start: int = 0, end: int | None = None) -> View:
+def shape(data: Movable, *, start: int = 0, end: int | None = None) -> View:
     """The sizes of the axes from `start` to before `end`, as int64."""
     sizes = data.shape[start:end]
     if is_fixed(*sizes):
@@ -135,7 +142,7 @@ def shape(data: Anything, *, start: int = 0, end: int | None = None) -> View:
 
 def _one_element(value: object) -> Array:
     array = np.asarray(value, FLOAT32 if type(value) is float else None)
-    return array.astype(as_dtype(array.dtype)).reshape(())
+    return array.astype(as_any_dtype(array.dtype)).reshape(())
 
 
 @operator("ConstantOfShape")

@@ -17,6 +17,7 @@ from ..parameters import (
     Anything,
     Checked,
     Indices,
+    Movable,
     Sizes,
     as_sizes,
     axes_of,
@@ -37,7 +38,7 @@ def _bound(position: Size, size: Size, low: Size, high: Size) -> Size:
 
 @operator("Slice")
 def slice_(
-    data: Anything, starts: Sizes, ends: Sizes, axes: Sizes | None = None, steps: Sizes | None = None
+    data: Movable, starts: Sizes, ends: Sizes, axes: Sizes | None = None, steps: Sizes | None = None
 ) -> View:
     """`data[start:end:step]` along each of `axes`, by default the first ones.
 
@@ -65,9 +66,7 @@ def slice_(
     return data
 
 
-def subscript(
-    data: Anything, *, index: Annotated[tuple[Any, ...], Checked(tuple, "an index", "Any")]
-) -> View:
+def subscript(data: Movable, *, index: Annotated[tuple[Any, ...], Checked(tuple, "an index", "Any")]) -> View:
     """`data[index]`, by the rules of NumPy's basic indexing."""
     ellipses = sum(item is ... for item in index)
     spare = data.rank - sum(item is not None and item is not ... for item in index)
@@ -204,7 +203,7 @@ def _misfit(inputs: dict[int, View], first: View, axis: int) -> int | None:
 
 
 @operator("Concat")
-def concat(*inputs: Anything, axis: int) -> View:
+def concat(*inputs: Movable, axis: int) -> View:
     """Join any number of tensors along `axis`."""
     first = min(inputs, key=lambda view: view.rank)
     axis = axis_of(axis, first.rank)
@@ -226,7 +225,7 @@ def concat(*inputs: Anything, axis: int) -> View:
 
 @operator("Split")
 def split(
-    input: Anything, split: Sizes | None = None, *, axis: int = 0, num_outputs: int | None = None
+    input: Movable, split: Sizes | None = None, *, axis: int = 0, num_outputs: int | None = None
 ) -> tuple[View, ...]:
     """Cut along `axis` into parts of the sizes `split`, or `num_outputs` equal ones, the last smaller."""
     axis = axis_of(axis, input.rank)
@@ -256,7 +255,7 @@ def split(
 
 @operator("Split", before=18)
 def _split_by_outputs(
-    input: Anything, split: Sizes | None = None, *, axis: int = 0, num_outputs: int
+    input: Movable, split: Sizes | None = None, *, axis: int = 0, num_outputs: int
 ) -> tuple[View, ...]:
     """Without sizes, into as many parts as the node has outputs."""
     return _split(input, split or None, axis=axis, num_outputs=None if split else num_outputs)
@@ -266,7 +265,7 @@ _split = split  # which an input's name hides above
 
 
 @operator("Gather")
-def gather(data: Anything, indices: Indices, *, axis: int = 0) -> View:
+def gather(data: Movable, indices: Indices, *, axis: int = 0) -> View:
     """The slices of `data` along `axis` at `indices`, of which negative ones count from the end."""
     axis = axis_of(axis, data.rank)
     note(axis=axis)

@@ -9,7 +9,7 @@ from crosskern import passes
 from crosskern.runtime import selection
 from tests.arrays import assert_close, assert_equal
 from tests.models import model, node
-from tests.peer import session_of
+from tests.peer import assert_as_in_onnx_runtime, session_of
 from tests.plans import recorded_plans
 
 seeds = pytest.mark.parametrize("seed", range(12))
@@ -288,3 +288,95 @@ def test_bnb4_matrices_stay_packed_and_take_turns_in_memory(name, monkeypatch):
     assert sum(buffer.nbytes for buffer in graph.constants) < 0.6 * layers * size**2
     # The matrix as it is unpacked, and as a kernel may want it laid out.
     assert sum(max(buffer.nbytes for buffer in slot) for slot in graph.slots) < 2.2 * 4 * size**2
+
+
+@seeds
+def test_attention(seed):
+    draw = Draw(2 * seed)  # its kernel takes no signed input
+    (batch, length, size, heads, depth), dtype = draw.sizes(5, 2, 5), draw.weight_type()
+    columns, before = 3 * heads * depth, draw.choice(0, 3)
+    each, (scale, zero_point) = draw.choice([], [columns]), draw.grid(optional=True)
+    flags = np.int32((draw.reals(batch, before + length) > -1) | (np.arange(before + length) == 0))
+    operands = (
+        draw.bytes(batch, length, size), draw.weights(size, columns, dtype=dtype), draw.reals(columns),
+        scale / 4, draw.scales(*each, about=0.004), draw.choice(None, flags, np.int32(draw.sizes(batch, 1, length))),
+        zero_point, draw.maybe(draw.weights(*each, dtype=dtype)),
+        draw.reals(2, batch, heads, before, depth) if before else None,
+    )  # fmt: skip
+    attributes = draw.choice({}, {"scale": 0.2}, {"mask_filter_value": -3.0})
+    attributes |= {"num_heads": heads, "unidirectional": draw.choice(0, 1)}
+    outputs = ["y", "present"] if before else ["y"]
+    assert_agrees(*one_node("QAttention", *operands, fed=[0, 5, 8], outputs=outputs, **attributes))
+
+
+def embedding(seed):
+    draw = Draw(seed)
+    (batch, length), size = draw.sizes(2), draw.choice(5, 16)
+    ids = [draw.random.integers(0, most, (batch, length), np.int32) for most in (30, 2, 2)]
+    tables = [draw.bytes(*rows, size) for rows in ([30], [9], [2], [], [])]
+    scales, zero_points = map(list, zip(*(draw.grid() for _ in tables), strict=True))
+    if seed % 3 == 2:
+        ids[1] = tables[2] = scales[2] = zero_points[2] = None
+    return [*ids[:2], *tables, draw.maybe(ids[2]), *scales, *zero_points], draw.choice({}, {"epsilon": 0.5})
+
+
+@seeds
+def test_embedding(seed):
+    operands, attributes = embedding(seed)
+    outputs = ["y", "lengths"]
+    assert_agrees(
+        *one_node("QEmbedLayerNormalization", *operands, fed=[0, 1, 7], outputs=outputs, **attributes)
+    )
+
+
+def test_a_token_past_the_table():
+    (ids, *operands), _ = embedding(0)
+    proto, feeds = one_node("QEmbedLayerNormalization", ids * 0 + 30, *operands)
+    with pytest.raises(ck.InvalidArgument, match="out of range"):
+        ck.load(proto, backend="reference").run(feeds)
+
+
+def test_free_sizes_need_one_plan(monkeypatch):
+    draw = Draw(0)
+    grid, weights = draw.grid(), (draw.weights(6, 12, dtype="int8"), draw.scales(12), np.zeros(12, np.int8))
+    calls = [
+        ("QLinearGlobalAveragePool", draw.bytes, [*grid, *grid], {}),
+        ("QLinearAveragePool", draw.bytes, [*grid, *draw.grid()], {"kernel_shape": [3]}),
+        ("QLinearSoftmax", draw.bytes, [*grid, np.float32(1 / 256), np.uint8(0)], {"opset": 11, "axis": 1}),
+        ("DynamicQuantizeMatMul", draw.reals, weights, {}),
+        ("MatMulBnb4", draw.reals, bnb4(draw, 6, 5, 16), {"K": 6, "N": 5, "block_size": 16, "quant_type": 0}),
+        ("QAttention", draw.bytes, [weights[0], draw.reals(12), grid[0] / 99, weights[1]], {"num_heads": 2}),
+    ]
+    graphs = recorded_plans(monkeypatch)
+    for number, (op_type, make, operands, attributes) in enumerate(calls, 1):
+        proto, _ = one_node(op_type, make(2, 3, 6), *operands, fed={0: ("batch", "rows", 6)}, **attributes)
+        assert_as_in_onnx_runtime(proto, "reference", {"x0": make(2, 3, 6)}, {"x0": make(5, 4, 6)})
+        assert len(graphs) == number, op_type
+
+
+def refusals():
+    draw = Draw(0)
+    x, grid, b = draw.bytes(2, 4), draw.grid(), draw.weights(4, 3, dtype="int8")
+    a, b_grid, b4 = draw.reals(2, 4), (draw.scales(), np.int8(0)), bnb4(draw, 4, 9, 16)
+    four_bits = {"K": 4, "N": 9, "block_size": 16, "quant_type": 1}
+    yield "b is left out", one_node("QLinearAdd", x, *grid, None, *grid, *grid)
+    yield r"a_scale has shape \(4,\)", one_node("QLinearMul", x, draw.scales(4), grid[1], x, *grid, *grid)
+    yield "y_zero_point is int8", one_node("QLinearSigmoid", x, *grid, *b_grid)
+    yield "it has 4 inputs", one_node("QLinearConcat", *grid, x, grid[0], axis=0)
+    yield "x0_scale is uint8", one_node("QLinearConcat", *grid, x, grid[1], grid[1], axis=0)
+    yield "only one of y_scale", one_node("QGemm", x, *grid, b, *b_grid, None, grid[0])
+    yield r"c has shape \(4,\)", one_node("QGemm", x, *grid, b, *b_grid, np.zeros(4, np.int32))
+    yield r"b_scale has shape \(4,\)", one_node("DynamicQuantizeMatMul", a, b, draw.scales(4))
+    yield r"bias has shape \(2,\)", one_node("DynamicQuantizeMatMul", a, b, *b_grid, draw.reals(2))
+    yield r"b has shape \(17,\)", one_node("MatMulBnb4", a, b4[0][1:], b4[1], **four_bits)
+    yield r"absmax has shape \(2,\)", one_node("MatMulBnb4", a, b4[0], b4[1][1:], **four_bits)
+    yield "quant_type is 2", one_node("MatMulBnb4", a, *b4, **four_bits | {"quant_type": 2})
+    w, r = draw.weights(1, 4, 8, dtype="int8"), draw.weights(1, 2, 8, dtype="int8")
+    grids = [draw.scales(1), np.zeros(1, np.int8), draw.scales(1, 7), np.zeros(1, np.int8)]
+    yield r"r_scale has shape \(1, 7\)", one_node("DynamicQuantizeLSTM", a[None], w, r, *[None] * 5, *grids)
+
+
+def test_malformed_nodes_are_refused():
+    for message, (proto, feeds) in refusals():
+        with pytest.raises(ck.InvalidArgument, match=message):
+            ck.load(proto, backend="reference").run(feeds)

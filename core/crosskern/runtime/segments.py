@@ -205,7 +205,9 @@ def compiled(
     passes_bits = has_coded(outside.inputs + outside.outputs)
     if graph.nodes and backend.wants_passes:
         graph = passes.prepare(graph, backend, fast=target.fast)
-    may_grow = is_last and backend.wants_passes and not target.is_nested and not (passes_objects or passes_bits)
+    may_grow = (
+        is_last and backend.wants_passes and not target.is_nested and not (passes_objects or passes_bits)
+    )
     program: Program = _nothing
     growing = None
     if may_grow and dimensions and (form := append_in_place(graph, backend.most_bytes)):

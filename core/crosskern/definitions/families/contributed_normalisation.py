@@ -19,7 +19,7 @@ from .slicing import gather_from_start
 
 Ids = Annotated[View, Takes((INT32,), "apart")]
 
-_EPSILON = 1e-12
+EPSILON = 1e-12
 
 
 @operator("SimplifiedLayerNormalization", public=False)
@@ -66,7 +66,7 @@ def skip_layer_normalization(
     beta: Reals | None = None,
     bias: Reals | None = None,
     *,
-    epsilon: float = _EPSILON,
+    epsilon: float = EPSILON,
 ) -> tuple[View, View, View, View]:
     """The layer norm of `input + skip + bias`, its mean, the inverse of its deviation, and that sum."""
     x = _with_skip(input, skip, bias, gamma=gamma, beta=beta)
@@ -76,7 +76,7 @@ def skip_layer_normalization(
 
 @operator("com.microsoft::SkipSimplifiedLayerNormalization", public=False)
 def skip_simplified_layer_normalization(
-    input: Reals, skip: Reals, gamma: Reals, bias: Reals | None = None, *, epsilon: float = _EPSILON
+    input: Reals, skip: Reals, gamma: Reals, bias: Reals | None = None, *, epsilon: float = EPSILON
 ) -> tuple[View, View, View, View]:
     """As `skip_layer_normalization`, with the mean taken to be 0."""
     x = _with_skip(input, skip, bias, gamma=gamma)
@@ -96,7 +96,7 @@ def embed_layer_normalization(
     mask: Ids | None = None,
     position_ids: Ids | None = None,
     *,
-    epsilon: float = _EPSILON,
+    epsilon: float = EPSILON,
     mask_index_type: int = 1,  # only for shape inference
 ) -> tuple[View, View, View]:
     """The layer norm of each token's summed embeddings, each item's count of 1s in `mask`, and that sum."""

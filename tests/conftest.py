@@ -6,7 +6,7 @@ import zlib
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests import variants
+from tests import pocl, variants
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
@@ -14,6 +14,8 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 QUICK_SHARES = {"opencl": 24, "webgpu": 10, "cpu": 6}
 
 collect_ignore = [] if "opencl" in variants.GPUS else ["backends/test_opencl.py"]
+if "opencl" in variants.GPUS and pocl.HEADER.exists():
+    pocl.shorten_header()
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)

@@ -302,7 +302,7 @@ def test_running_out_of_memory_at_load_is_a_device_error(monkeypatch):
     def exhausted(size, dtype):
         raise MemoryError
 
-    monkeypatch.setattr("crosskern.reference.folding.aligned_empty", exhausted)
+    monkeypatch.setattr("crosskern.ir.pages.empty", exhausted)
     with pytest.raises(ck.DeviceError, match=r"^load: the host is out of memory"):
         ck.load(model([node("Neg", "w", "y")], {}, constants={"w": WEIGHTS}))
 

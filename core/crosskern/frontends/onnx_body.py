@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from ..definitions.builder import current, holding
 from ..definitions.operator import Arguments, Operator
+from ..ir import pages
 from ..ir.backend import Backend
 from ..ir.dtypes import Array
 from ..ir.errors import InvalidArgument, blamed_on
@@ -81,6 +82,10 @@ class Body:
     outputs: list[tuple[str, Spec | None]]
     constants: dict[str, Array] = field(default_factory=dict)
     calls: list[Call] = field(default_factory=list)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        constants = {name: pages.original(array) for name, array in state["constants"].items()}
+        vars(self).update(state, constants=constants)
 
     def _last_use(self) -> dict[str, int]:
         ends = {name: len(self.calls) for name, _ in self.outputs}

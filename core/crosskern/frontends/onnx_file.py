@@ -1,9 +1,12 @@
 """Opens an ONNX model, with any data that lies beside it."""
 
+import io
 import math
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 import onnx
 from google.protobuf.message import DecodeError, Message
@@ -11,22 +14,26 @@ from onnx import external_data_helper
 
 from ..ir.errors import Error, InvalidArgument
 from .onnx_values import dtype_of
+from .onnx_weights import Extent, Weights, read_weights, without_weights
 
 _LFS_POINTER = b"version https://git-lfs"
 _PROSE = "doc_string", "metadata_props", "producer_name", "value_info"  # which nothing reads
 
 
-def parse(source: object) -> onnx.ModelProto:
+def parse(source: object) -> tuple[onnx.ModelProto, Weights]:
+    """The model, and the weights that it has only tickets for."""
     what = "the model"
+    weights: Weights = {}
     try:
         if isinstance(source, onnx.ModelProto):
             model = source
         elif isinstance(source, bytes | bytearray | memoryview):
-            model = _decoded(bytes(source))
+            model, weights = _decoded(io.BytesIO(source))
         elif isinstance(source, str | os.PathLike):
             what = repr(os.fspath(source))
-            model = _decoded(Path(source).read_bytes())
-            _read_external_data(model, Path(source))
+            with Path(source).open("rb") as file:
+                model, weights = _decoded(file if file.seekable() else io.BytesIO(file.read()))
+            weights |= _read_external_data(model, Path(source))
         else:
             raise TypeError(f"it is a {type(source).__name__}; expected a path, bytes or a ModelProto")
         _require_text(model)
@@ -36,16 +43,26 @@ def parse(source: object) -> onnx.ModelProto:
         raise InvalidArgument(f"cannot read {what}: {error}") from None
     if not model.graph.output:
         raise InvalidArgument(f"{what} is empty, or its graph has no outputs")
+    return model, weights
+
+
+def parse_whole(source: object) -> onnx.ModelProto:
+    """The model with all its weights inside."""
+    model, weights = parse(source)
+    for tensor in _tensors(model):
+        if tensor.raw_data in weights:
+            tensor.raw_data = weights.pop(tensor.raw_data).tobytes()
     return model
 
 
-def _decoded(data: bytes) -> onnx.ModelProto:
-    _require_no_pointer("it", data)
-    if data[4:8] == b"ORTM":
+def _decoded(file: BinaryIO) -> tuple[onnx.ModelProto, Weights]:
+    _require_no_pointer("it", start := file.read(len(_LFS_POINTER)))
+    if start[4:8] == b"ORTM":
         raise ValueError(
             "it is in ONNX Runtime's own .ort format; expected the .onnx file that it was made from"
         )
-    return onnx.load_model_from_string(data)
+    data, extents = without_weights(file)
+    return onnx.load_model_from_string(data), read_weights(file, extents)
 
 
 def _require_no_pointer(what: str, start: bytes) -> None:
@@ -103,20 +120,23 @@ def _length(tensor: onnx.TensorProto) -> int:
         return 0
 
 
-def _read_external_data(model: onnx.ModelProto, path: Path) -> None:
+def _read_external_data(model: onnx.ModelProto, path: Path) -> Weights:
     """onnx's own reader refuses symbolic links, of which Hugging Face's cache is made."""
-    folders = path.parent.resolve(), path.resolve().parent
+    folders, weights = (path.parent.resolve(), path.resolve().parent), {}
+    tensors = defaultdict(list)
     for tensor in filter(external_data_helper.uses_external_data, _tensors(model)):
         info = external_data_helper.ExternalDataInfo(tensor)
-        file = (path.parent / info.location).resolve()
+        tensors[info.location].append((tensor, Extent.at(info.offset or 0, info.length or _length(tensor))))
+    for location, found in tensors.items():
+        file, what = (path.parent / location).resolve(), f"its external data, {location!r},"
         if not any(map(file.is_relative_to, folders)) or (file.exists() and not file.is_file()):
-            raise ValueError(f"its external data, {info.location!r}, is not a file in the model's folder")
+            raise ValueError(f"{what} is not a file in the model's folder")
         with file.open("rb") as data:
-            what, size = f"its external data, {info.location!r},", file.stat().st_size
             _require_no_pointer(what, data.read(len(_LFS_POINTER)))
-            length = info.length or _length(tensor)
-            if (end := (info.offset or 0) + length) > size:
+            size, extents = file.stat().st_size, [extent for _, extent in found]
+            if (end := max(extent.offset + extent.length for extent in extents)) > size:
                 raise ValueError(f"{what} is cut short: it has {size} bytes; expected at least {end}")
-            data.seek(info.offset or 0)
-            tensor.raw_data = data.read(length)
-        tensor.data_location = onnx.TensorProto.DEFAULT
+            weights |= read_weights(data, extents)
+        for tensor, extent in found:
+            tensor.raw_data, tensor.data_location = extent.ticket, onnx.TensorProto.DEFAULT
+    return weights

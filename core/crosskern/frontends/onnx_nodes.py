@@ -120,7 +120,7 @@ def defined(
     An attribute that a later opset made an input needs nothing here: it is passed by the same name.
     """
     formals: Sequence[Any] = [formal.default_value for formal in schema.attributes.values()]
-    defaults = {snake(default.name): value_of(default) for default in formals if default.type}
+    defaults = {snake(default.name): value_of(default, {}) for default in formals if default.type}
     # An empty list stands for one that is not given, and a pool's `auto_pad` overrides its pads.
     if node.op_type in (*_POOLS, *_CONVOLUTIONS, "Squeeze", "Split"):
         attributes = {name: value for name, value in attributes.items() if value != []}

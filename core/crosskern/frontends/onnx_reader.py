@@ -20,6 +20,7 @@ from .onnx_functions import CustomOp, Inlined, Standard, checked_custom_ops, has
 from .onnx_network import Network
 from .onnx_nodes import checked_schema, contributed, defined
 from .onnx_values import array_of, constant_of, declared_spec, input_type, snake, value_of
+from .onnx_weights import Weights
 
 MOST_NESTED = 32  # subgraphs and functions
 MOST_NODES = 1_000_000  # with each use of a function counted in full
@@ -33,9 +34,10 @@ CONTROL_FLOW: dict[str, Callable[..., Action]] = {
 
 def read_network(source: object, custom_ops: object) -> tuple[Network, list[str]]:
     """With what to warn of."""
-    customs, model = checked_custom_ops({} if custom_ops is None else custom_ops), parse(source)
+    customs = checked_custom_ops({} if custom_ops is None else custom_ops)
+    model, weights = parse(source)
     functions = {(_domain(f.domain), f.name, f.overload): f for f in model.functions}
-    reader = _Reader(_opset(model.opset_import, 0), functions, customs)
+    reader = _Reader(_opset(model.opset_import, 0), functions, customs, weights)
     body, types, findings = reader.body(model.graph), {}, reader.findings
     required = dict(body.inputs)
     for info in model.graph.input:
@@ -79,6 +81,7 @@ class _Reader:
     opset: int
     functions: dict[tuple[str, str, str], onnx.FunctionProto] = field(default_factory=dict)
     custom_ops: dict[tuple[str, str], Callable[..., Any]] = field(default_factory=dict)
+    weights: Weights = field(default_factory=dict)
     label: str = ""  # for every node, where the user wrote none of them
     within: tuple[str, ...] = ()  # the labels of the nodes around
     findings: _Findings = field(default_factory=_Findings)
@@ -106,7 +109,7 @@ class _Reader:
         used = {*dict(body.outputs), *itertools.chain(*needs)}  # any other constant may be of any type
         for name in filter(used.__contains__, initializers):
             with self.noting(f"initializer {name!r}"):
-                body.constants[name] = array_of(initializers[name])
+                body.constants[name] = array_of(initializers[name], self.weights)
         for number in _running_order(graph, needs, {*initializers, *dict(inputs)}, outer):
             node = graph.node[number]
             label = self.label or " in ".join([label_of(node, number), *self.within[-1:]])
@@ -122,13 +125,13 @@ class _Reader:
         action: Action
         refused = len(self.findings.refusals)
         if function := self.custom_ops.get((domain, node.op_type)):
-            action = CustomOp(function, _attributes(node), len(outputs))
+            action = CustomOp(function, self._attributes(node), len(outputs))
             action.require_takes(len(node.input))
         elif local := self.functions.get((domain, node.op_type, node.overload)):
             inner = replace(inner, opset=_opset(local.opset_import, self.opset))
             action, outputs = Inlined(inner.body(instantiated(local, node, local.attribute_proto))), named
         elif operator := contributed(domain, node.op_type, self.opset):
-            action = FirstOutputs(Defined(operator, _attributes(node)), len(outputs))
+            action = FirstOutputs(Defined(operator, self._attributes(node)), len(outputs))
         elif domain == "com.microsoft.nchwc":
             raise Unsupported(
                 "ONNX Runtime's ORT_ENABLE_ALL wrote it, in a blocked layout for one processor; "
@@ -141,7 +144,7 @@ class _Reader:
         else:
             schema, attributes = (
                 checked_schema(node, self.opset, node.op_type in CONTROL_FLOW),
-                _attributes(node),
+                self._attributes(node),
             )
             if node.op_type == "Constant":
                 body.constants[node.output[0]] = constant_of(attributes)
@@ -159,6 +162,9 @@ class _Reader:
             body.calls.append(
                 Call(label, action, tuple(node.input), tuple(outputs), tuple(_outer_names(node)))
             )
+
+    def _attributes(self, node: onnx.NodeProto) -> Arguments:
+        return {snake(attribute.name): value_of(attribute, self.weights) for attribute in node.attribute}
 
     def _control(self, node: onnx.NodeProto, attributes: Arguments) -> Action:
         outer, findings = set(_outer_names(node)), self.findings
@@ -229,7 +235,3 @@ def _running_order(
         return list(graphlib.TopologicalSorter(needs).static_order())
     except graphlib.CycleError as error:
         raise InvalidArgument(f"the graph has a cycle, through the nodes numbered {error.args[1]}") from None
-
-
-def _attributes(node: onnx.NodeProto) -> Arguments:
-    return {snake(attribute.name): value_of(attribute) for attribute in node.attribute}

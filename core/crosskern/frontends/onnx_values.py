@@ -9,10 +9,12 @@ import onnx
 from onnx import external_data_helper, helper, numpy_helper
 
 from ..definitions.builder import MOST_AXES, MOST_ELEMENTS
-from ..ir.dtypes import FLOAT32, INT64, Array, DType, as_any_dtype
+from ..ir import pages
+from ..ir.dtypes import FLOAT32, INT64, PACKED_BITS, Array, DType, as_any_dtype
 from ..ir.errors import InvalidArgument, Unsupported
 from ..ir.spec import Spec
 from ..runtime.values import as_array
+from .onnx_weights import Weights
 
 _SPARSE_FLOOR, _SPARSEST = 2**20, 1024  # a sparse tensor is made dense at load
 
@@ -38,21 +40,37 @@ def _require_possible(shape: list[int]) -> None:
         )
 
 
-def array_of(tensor: onnx.TensorProto | onnx.SparseTensorProto) -> Array:
+def array_of(tensor: onnx.TensorProto | onnx.SparseTensorProto, weights: Weights) -> Array:
     _require_possible(list(tensor.dims))
     if isinstance(tensor, onnx.SparseTensorProto):
-        return _densified(tensor)
-    dtype_of(tensor.data_type)
+        return pages.original(_densified(tensor, weights))
+    dtype = dtype_of(tensor.data_type)
     if external_data_helper.uses_external_data(tensor):
         raise InvalidArgument("its data lies in another file; load the model by its path")
     try:
-        return as_array("it", numpy_helper.to_array(tensor))
+        raw = weights.get(tensor.raw_data) if weights else None
+        array = numpy_helper.to_array(tensor) if raw is None else _elements(raw, dtype, list(tensor.dims))
+        return pages.original(as_array("it", array))
     except ValueError as error:
         raise InvalidArgument(f"its data does not match its shape {list(tensor.dims)}: {error}") from None
 
 
-def _densified(tensor: onnx.SparseTensorProto) -> Array:
-    values, indices, shape = array_of(tensor.values), array_of(tensor.indices), list(tensor.dims)
+def _elements(raw: Array, dtype: DType, shape: list[int]) -> Array:
+    """Of a tensor's bytes. Several short ones share a byte there, the first in its low end."""
+    if (bits := PACKED_BITS.get(dtype)) is None:
+        return raw.view(dtype).reshape(shape)
+    count, each = math.prod(shape), 8 // bits
+    if raw.size * each < count:
+        raise ValueError(f"it has only {raw.size} bytes")
+    codes = pages.empty([raw.size, each], raw.dtype)
+    for place in range(each):
+        np.bitwise_and(raw >> place * bits, 2**bits - 1, out=codes[:, place])
+    return codes.reshape(-1)[:count].view(dtype).reshape(shape)
+
+
+def _densified(tensor: onnx.SparseTensorProto, weights: Weights) -> Array:
+    values, indices = array_of(tensor.values, weights), array_of(tensor.indices, weights)
+    shape = list(tensor.dims)
     if math.prod(shape) > _SPARSE_FLOOR + _SPARSEST * values.size:
         raise Unsupported(
             f"it is sparse, with shape {shape} for {values.size} values; "
@@ -66,7 +84,7 @@ def _densified(tensor: onnx.SparseTensorProto) -> Array:
     return dense
 
 
-def value_of(attribute: onnx.AttributeProto) -> Any:
+def value_of(attribute: onnx.AttributeProto, weights: Weights) -> Any:
     if attribute.ref_attr_name:
         raise InvalidArgument(f"its attribute {attribute.name!r} refers to a function's, outside a function")
     value = helper.get_attribute_value(attribute)
@@ -74,7 +92,7 @@ def value_of(attribute: onnx.AttributeProto) -> Any:
         return value.decode(errors="replace")
     if attribute.type == attribute.STRINGS:
         return [text.decode(errors="replace") for text in value]
-    return array_of(value) if isinstance(value, onnx.TensorProto | onnx.SparseTensorProto) else value
+    return array_of(value, weights) if isinstance(value, onnx.TensorProto | onnx.SparseTensorProto) else value
 
 
 def constant_of(attributes: dict[str, Any]) -> Array:

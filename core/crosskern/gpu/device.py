@@ -9,7 +9,8 @@ from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, ClassVar
 
-from ..ir.dtypes import Array
+from ..ir import pages
+from ..ir.dtypes import UINT8, Array
 from ..ir.errors import BackendUnavailable, DeviceError
 from .arena import Arena, Held
 from .buffers import Copy, GpuBuffer, Read, padded
@@ -19,6 +20,7 @@ from .spares import Spares, size_class
 
 MOST_KERNELS = 1024
 _MOST_BYTES = 2**31 - 2**24  # kernels count in int32, and their loops may step past the end
+_MOST_IN_TRANSIT = 2**23  # bytes of constants, of which a driver keeps a copy until they have arrived
 
 
 class CannotOpen(BackendUnavailable, DeviceError):
@@ -48,6 +50,7 @@ class Device(ABC):
         self.compiled = lru_cache(MOST_KERNELS)(self._compile)
         self.arena, self.spares = Arena(self.buffer, self.most_bytes), Spares()
         self._constants: dict[int, GpuBuffer] = {}
+        self._in_transit = 0
         self.process, self._is_open = os.getpid(), False
 
     @abstractmethod
@@ -121,6 +124,11 @@ class Device(ABC):
         with self.lock:
             if id(flat) not in self._constants:
                 self.write(buffer := self.buffer(flat.nbytes), flat)
+                pages.note_upload(flat)
+                self._in_transit += flat.nbytes
+                if self._in_transit >= _MOST_IN_TRANSIT:
+                    self.fetch([Read(buffer, 1, UINT8)])
+                    self._in_transit = 0
                 self._constants[id(flat)] = buffer
                 weakref.finalize(flat, self._constants.pop, id(flat)).atexit = False
             return self._constants[id(flat)]

@@ -75,7 +75,8 @@ def _lowering(backend: Backend, fast: bool) -> list[_Pass]:
 
 
 def _through(graph: Graph, passes: list[_Pass]) -> Graph:
-    """Keeps no intermediate graph, so that weights are freed as soon as a pass replaces them."""
+    """Gives each intermediate graph away, so that weights are freed as soon as a pass replaces them."""
+    latest = [graph]
     for run in passes:
-        graph = run(graph)
-    return graph
+        latest.append(run(latest.pop()))
+    return latest.pop()

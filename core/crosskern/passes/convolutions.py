@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..ir import pages
 from ..ir.dtypes import FLOAT32, Array, working
 from ..ir.expressions import Expr, operand, total
 from ..ir.graph import MOST_OPERANDS, Graph, Node, needed_for
@@ -85,7 +86,7 @@ def _with_scaled_weights(node: Node) -> Node | None:
     if (folded := _scaled(weights, slope)) is None:
         product *= operand(len(operands) - 1, FLOAT32)
     else:
-        operands[1] = _in_place(folded)
+        operands[1] = folded
     biased = (product + operand(len(operands) - 2, FLOAT32)).held_as(head.dtype)
     result = primitive.result.replacing(head, biased)
     rewritten = with_result(replace(node, operands=tuple(operands)), result)
@@ -93,20 +94,20 @@ def _with_scaled_weights(node: Node) -> Node | None:
     return None if reads_unscaled or len(rewritten.operands) > MOST_OPERANDS else rewritten
 
 
-def _scaled(weights: Array, slope: Array) -> Array | None:
+def _scaled(weights: Array, slope: Array) -> View | None:
     """None if the weights would overflow, vanish or, as float16, be rounded again."""
+    if weights.dtype != FLOAT32:
+        return None
+    order = np.argsort([-stride for stride in weights.strides], kind="stable")  # keeping it is fastest
+    scaled, back = pages.empty([weights.shape[axis] for axis in order], FLOAT32), np.argsort(order).tolist()
     try:
         with np.errstate(under="raise", over="raise"):
             axes = tuple(range(1, 1 + weights.ndim - slope.ndim))
-            return weights * np.expand_dims(slope, axes) if weights.dtype == FLOAT32 else None
+            np.multiply(weights, np.expand_dims(slope, axes), out=scaled.transpose(back))
     except FloatingPointError:
         return None
-
-
-def _in_place(array: Array) -> View:
-    """A constant that keeps the array's memory order, which spares a copy."""
-    order = np.argsort([-stride for stride in array.strides], kind="stable")
-    return View.constant(array.transpose(order)).transpose(np.argsort(order).tolist())
+    pages.note_copy(weights)
+    return View.constant(scaled).transpose(back)
 
 
 def _affine(node: Node, expr: Expr, arguments: list[_Affine | None]) -> _Affine | None:

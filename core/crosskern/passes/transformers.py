@@ -3,8 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-
-import numpy as np
+from itertools import accumulate
 
 from ..ir.formulas import spelling
 from ..ir.graph import Graph, Node, joined_origins, readers, sole_writers
@@ -22,13 +21,14 @@ def join_siblings(graph: Graph) -> Graph:
         if not (isinstance(node.primitive, Matmul) and _has_constant_columns(node)):
             continue
         if all(_stays_in_rows(view, int(node.output.shape[1])) for view in reads):
-            families[node.operands[0].identity, spelling(node.primitive.result)].append(node)
+            dtypes = tuple(view.dtype for view in node.operands)
+            families[node.operands[0].identity, dtypes, spelling(node.primitive.result)].append(node)
 
-    joined: dict[Node, Node | None] = {}
+    joined: dict[Node, list[Node]] = {}
     moved: dict[Buffer, tuple[View, int]] = {}  # where a sibling's output now lies, and how wide it is
     for first, *others in (family for family in families.values() if len(family) > 1):
-        wide = _side_by_side([first, *others])
-        joined |= {first: wide, **dict.fromkeys(others)}
+        *copies, wide = _side_by_side([first, *others])
+        joined |= {first: [*copies, wide], **{other: [] for other in others}}
         start = 0
         for node in first, *others:
             width = int(node.output.shape[1])
@@ -42,13 +42,15 @@ def join_siblings(graph: Graph) -> Graph:
         strides = [s // width * part.strides[0] if divisible(s, width) else s for s in view.strides]
         return View(part.buffer, view.shape, tuple(strides), part.offset + view.offset)
 
-    nodes = filter(None, (joined.get(node, node) for node in graph.nodes))
+    nodes = (new for node in graph.nodes for new in joined.get(node, [node]))
     return replace(graph, nodes=tuple(replace(n, operands=tuple(map(relocated, n.operands))) for n in nodes))
 
 
 def _has_constant_columns(node: Node) -> bool:
     output, (_, right, *extras) = node.output, node.operands
     if output.rank != 2 or not output.is_dense or right.data is None or same(output.size, 0):
+        return False
+    if any(view.buffer.stays_packed for view in (right, *extras)):
         return False
     return all(view.repeats_along(0) and view.select(0, 0).data is not None for view in extras)
 
@@ -68,13 +70,20 @@ def _stays_in_rows(view: View, width: int) -> bool:
     )
 
 
-def _side_by_side(family: Sequence[Node]) -> Node:
-    def constant(views: Sequence[View]) -> View:
-        return View.constant(np.concatenate([view.data for view in views if view.data is not None], -1))
+def _side_by_side(family: Sequence[Node]) -> list[Node]:
+    """Copies of the constants, and then the product. Prepacking runs those, and keeps only what it packs."""
+    first, copies = family[0], []
 
-    first = family[0]
+    def constant(views: Sequence[View]) -> View:
+        widths = [int(view.shape[-1]) for view in views]
+        wide = View.new([*views[0].shape[:-1], sum(widths)], views[0].dtype)
+        for node, view, width, end in zip(family, views, widths, accumulate(widths), strict=True):
+            copies.append(node.copy(view, wide.narrow(-1, end - width, width)))
+        return wide
+
     _, rights, *extras = zip(*(node.operands for node in family), strict=True)
     right = constant(rights)
     output = View.new([first.output.shape[0], right.shape[1]], first.output.dtype)
-    columns = (constant([view.select(0, 0) for view in views]).broadcast(output.shape) for views in extras)
-    return Node(first.primitive, (first.operands[0], right, *columns), output, joined_origins(family))
+    columns = [constant([view.select(0, 0) for view in views]).broadcast(output.shape) for views in extras]
+    operands = first.operands[0], right, *columns
+    return [*copies, Node(first.primitive, operands, output, joined_origins(family))]

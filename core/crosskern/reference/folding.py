@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from weakref import WeakSet
 
-from ..ir.dtypes import aligned_empty
+from ..ir import pages
 from ..ir.graph import Node
-from ..ir.primitives import Gather
+from ..ir.primitives import Gather, Map
 from ..ir.views import Buffer
 from .backend import Memory
 
@@ -26,9 +26,15 @@ class Folder:
         if not (all(node.is_constant for node in writers) and self._affords(writers)):
             return False
         memory, buffer = Memory(), writers[0].output.buffer
-        memory.flat[buffer] = aligned_empty(int(buffer.size), buffer.dtype)
+        memory.flat[buffer] = pages.empty([int(buffer.size)], buffer.dtype)
         for node in writers:
-            memory.run(node)
+            if isinstance(node.primitive, Map) and (result := node.primitive.result).op == "operand":
+                memory.write(node.output, memory.read(node.operands[result.value]))  # with no copy between
+            else:
+                memory.run(node)
+        for node in writers:
+            for view in node.operands:
+                pages.note_copy(memory.read(view), min(int(view.size), int(node.output.size)))
         buffer.data = memory.flat[buffer]
         self._counted.add(buffer)
         return True

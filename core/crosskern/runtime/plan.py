@@ -41,6 +41,8 @@ class Plan:
                 last = segmenter.finish(trace(inputs), inputs)
         except StageFailed as failure:
             raise failure.args[0] from None
+        finally:
+            segmenter.builder.runner = None  # a cycle would keep the weights from before packing alive
         specs: dict[tuple[tuple[int | str, ...], DType], int] = {}
         picks = [specs.setdefault((tuple(map(key, view.shape)), view.dtype), len(specs)) for view in inputs]
         return Plan([view.buffer.number for view in inputs], list(specs), picks, segmenter.stages, last)

@@ -278,10 +278,10 @@ def _feeds(
 def _save_reproducer(
     folder: Path, model: Path, feeds: dict[str, Array], nodes: tuple[str, ...], backends: list[str] | None
 ) -> None:
-    from ..frontends.onnx_file import parse  # importing onnx is slow
+    from ..frontends.onnx_file import parse_whole  # importing onnx is slow
     from .reproducer import excerpt
 
-    part, inputs = excerpt(parse(model), feeds, nodes)
+    part, inputs = excerpt(parse_whole(model), feeds, nodes)
     with _writing("check", folder):
         folder.mkdir(parents=True)
         (folder / "model.onnx").write_bytes(part.SerializeToString())

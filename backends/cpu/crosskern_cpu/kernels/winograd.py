@@ -10,6 +10,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from crosskern.ir import pages
 from crosskern.ir.dtypes import FLOAT32, working
 from crosskern.ir.expressions import operand, total
 from crosskern.ir.formulas import Constants, Formula
@@ -82,7 +83,9 @@ def lower_winograd(node: Node, conv: Conv) -> Iterator[Node]:
 
     assert w.data is not None
     transform = _matrices(side)[1]
-    weights = np.kron(transform, transform).astype(FLOAT32) @ w.data.reshape(9, -1)
+    weights = pages.empty([points, w.data.size // 9], FLOAT32)
+    np.matmul(np.kron(transform, transform).astype(FLOAT32), w.data.reshape(9, -1), out=weights)
+    pages.note_copy(w.data)
     left, output = (replace(by_point(view), buffer=view.buffer) for view in (tiles, products))
     right = View.constant(weights.reshape(points, *w.data.shape[-2:]))
     multiply = Matmul(total(FLOAT32))

@@ -9,6 +9,7 @@ import pytest
 
 import crosskern as ck
 from bench import networks
+from bench.networks import llama
 from crosskern.definitions import OPERATORS, operator
 from crosskern.tools import support
 from tests.arrays import assert_equal
@@ -30,6 +31,7 @@ def examples_of(page):
         "docs/guide.md",
         "docs/kernels.md",
         "docs/onnx.md",
+        "docs/language-models.md",
         "docs/webnn.md",
         "docs/divergence.md",
         "docs/architecture.md",
@@ -42,6 +44,7 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.setattr(operator, "_FOR_NODES", dict(operator._FOR_NODES))
     monkeypatch.setattr(operator, "OPERATORS", dict(OPERATORS))
     onnx.save(networks.squeezenet(), "model.onnx")
+    onnx.save(llama.onnx_model(llama.Llama(1, 64, 32, 4, 2, 50)), "decoder.onnx")
     names = {}
     for number, example in enumerate(examples):
         Path(file := f"example_{number}.py").write_text(example)  # a kernel is read from its source

@@ -41,13 +41,10 @@ class Format:
     def of(node: Node, product: QuantizedMatmul) -> "Format":
         _, codes, _, zero_points, *_ = node.operands
         lanes, instruction = host().vector_bytes // 4, host().byte_dot
-        # The lesser instructions take codes as signed bytes, or saturate on large ones. SSE2 has neither.
-        is_exact = instruction in ("vpdpbusd", "usdot") or (
-            product.bits < 8 and (instruction == "udot" or lanes > 4)
-        )
+        has_bytes = instruction != "pmaddwd" or lanes > 4  # SSE2 multiplies none
         known = zero_points.data if all(same(stride, 0) for stride in zero_points.strides) else None
         zero_point = int(known.flat[0]) if known is not None and known.size and known.dtype == UINT8 else None
-        instruction = instruction if product.may_round and is_exact else "none"
+        instruction = instruction if product.may_round and has_bytes else "none"
         return Format(product.bits, int(codes.shape[2]) // 4, lanes, instruction, zero_point)
 
     @property
@@ -61,6 +58,11 @@ class Format:
     @property
     def lines(self) -> int:
         return self.planes + 2 * self.rounds
+
+    @property
+    def bias(self) -> int:
+        """What is taken from codes that are too large for the lesser instructions, to make signed bytes."""
+        return 128 if self.bits == 8 and self.instruction in ("pmaddwd", "udot") else 0
 
     @property
     def span(self) -> int:
@@ -89,33 +91,43 @@ class ByteSum:
         self._form, self._sums, code = form, sums, sums.code
         zero = code.constant(0, INT32).spread(form.lanes)
         self._start = zero if form.zero_point is None else sums
-        is_short = form.instruction == "pmaddwd"
+        is_short = form.instruction == "pmaddwd" and not form.bias
         self._total = Variable(code.constant(0, _INT16).spread(2 * form.lanes) if is_short else self._start)
 
     def add(self, codes: Value, left: Value) -> None:
-        total, code, lanes = self._total.value, codes.code, self._form.lanes
-        as_bytes = [code.builder.bitcast(value.llvm, llvm_type(INT8, 4 * lanes)) for value in (codes, left)]
-        if self._form.instruction == "pmaddwd":
-            name = "llvm.x86.avx2.pmadd.ub.sw" if lanes == 8 else "llvm.x86.avx512.pmaddubs.w.512"
-            self._total.value = total + Value(code, code.call(name, total.llvm.type, as_bytes), _INT16)
-        elif self._form.instruction == "udot":
-            signed = code.call("llvm.aarch64.neon.sdot.v4i32.v16i8", total.llvm.type, [total.llvm, *as_bytes])
+        form, total, code = self._form, self._total.value, codes.code
+        if form.instruction in ("vpdpbusd", "usdot"):
+            self._total.value = Dot(UINT8, INT8, INT32, form.instruction).added(total, codes, left)
+            return
+        kind = llvm_type(INT8, 4 * form.lanes)
+        codes, left = (Value(code, code.builder.bitcast(value.llvm, kind), INT8) for value in (codes, left))
+        codes ^= -form.bias
+        if form.instruction == "udot":
+            arguments = total.llvm, codes.llvm, left.llvm
+            signed = code.call("llvm.aarch64.neon.sdot.v4i32.v16i8", total.llvm.type, arguments)
             self._total.value = Value(code, signed, INT32)
-        else:
-            self._total.value = Dot(UINT8, INT8, INT32, self._form.instruction).added(total, codes, left)
+            return
+        if form.bias:  # its first operand is unsigned, and larger than 128 would saturate
+            codes, left = (codes < 0).select(-codes, codes), (codes < 0).select(-left, left)
+        name = "llvm.x86.avx2.pmadd.ub.sw" if form.lanes == 8 else "llvm.x86.avx512.pmaddubs.w.512"
+        pairs = Value(
+            code, code.call(name, llvm_type(_INT16, 2 * form.lanes), [codes.llvm, left.llvm]), _INT16
+        )
+        self._total.value = total + pairs if total.dtype == _INT16 else _plus_pairs(total, pairs)
 
     def value(self, zero_points: Value) -> Value:
         total = self._total.value
-        if total.dtype == _INT16:
-            total = Dot(_INT16, _INT16, INT32, "pmaddwd").added(
-                self._start, total, total.like(1).spread(total.lanes)
-            )
+        total = _plus_pairs(self._start, total) if total.dtype == _INT16 else total
         real = total.convert("sitofp", FLOAT32)
         if self._form.zero_point is not None:
             return real
         if zero_points.dtype != FLOAT32:
             zero_points = zero_points.convert("uitofp", FLOAT32)
-        return zero_points.times_plus(self._sums.bits_as(FLOAT32), real)
+        return (zero_points - self._form.bias).times_plus(self._sums.bits_as(FLOAT32), real)
+
+
+def _plus_pairs(total: Value, shorts: Value) -> Value:
+    return Dot(_INT16, _INT16, INT32, "pmaddwd").added(total, shorts, shorts.like(1).spread(shorts.lanes))
 
 
 @dataclass(frozen=True, eq=False)
@@ -165,7 +177,11 @@ class _Stage:
         yield largest / 127 + (largest - largest)  # NaN for an infinity, whose steps mean nothing
         sums = -across(Value.__add__, sum(steps[1:], steps[0]), form.span)
         sums = (code.iota(form.lanes, INT32) & form.span - 1).equals(0).select(sums, 0)  # once in each span
-        yield sums.convert("sitofp", FLOAT32) if form.zero_point is None else sums * form.zero_point
+        yield (
+            sums.convert("sitofp", FLOAT32)
+            if form.zero_point is None
+            else sums * (form.zero_point - form.bias)
+        )
 
 
 def stage_step(node: Node, stage: Stage) -> Step:

@@ -1,4 +1,4 @@
-"""bfloat16, the small floats and the short integers: converted as by ml_dtypes and ONNX Runtime, or refused."""
+"""bfloat16, the small floats and the short integers, beside ml_dtypes and ONNX Runtime."""
 
 import ml_dtypes
 import numpy as np
@@ -188,7 +188,8 @@ def test_through_a_loop_and_a_branch():
         last, all = Loop(count, "", x) <body = body (int64 i, bool on, bfloat16[n] a) => (on, b, a) {
             wide = Cast <to = 1> (a)  twice = Add(wide, wide)  b = Cast <to = 16> (twice)
         }>
-        y = If(c) <then_branch = t () => (p) { p = Identity(last) }, else_branch = e () => (q) { q = Identity(x) }>
+        y = If(c) <then_branch = t () => (p) { p = Identity(last) },
+                   else_branch = e () => (q) { q = Identity(x) }>
     }""")
     x = values(5).astype(BFLOAT16)
     y, stacked = ck.load(proto, backend="reference")(x, np.array(True))

@@ -45,6 +45,8 @@ class Builder:
         self.statics = Statics()
         self.folder = Folder()
         self.sequences: dict[Buffer, View] = {}  # those that have been made into lists on the host
+        # By a view's identity: how to compute some slices along its first axis without the others.
+        self.lookups: dict[object, Callable[[View], View]] = {}
         self.holders: list[Callable[[], Iterable[View]]] = []  # each gives tensors that may yet be used
 
     @contextmanager

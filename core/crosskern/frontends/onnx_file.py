@@ -12,6 +12,7 @@ import onnx
 from google.protobuf.message import DecodeError, Message
 from onnx import external_data_helper
 
+from ..ir.dtypes import PACKED_BITS
 from ..ir.errors import Error, InvalidArgument
 from .onnx_values import dtype_of
 from .onnx_weights import Extent, Weights, read_weights, without_weights
@@ -115,7 +116,8 @@ def _tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
 def _length(tensor: onnx.TensorProto) -> int:
     """In bytes, for external data that does not say. A type that is not supported is never looked at."""
     try:
-        return max(math.prod(tensor.dims), 0) * dtype_of(tensor.data_type).itemsize
+        dtype = dtype_of(tensor.data_type)
+        return -(-max(math.prod(tensor.dims), 0) * PACKED_BITS.get(dtype, 8 * dtype.itemsize) // 8)
     except Error:
         return 0
 

@@ -19,7 +19,8 @@ from .onnx_file import parse, subgraphs
 from .onnx_functions import CustomOp, Inlined, Standard, checked_custom_ops, has_body, instantiated
 from .onnx_network import Network
 from .onnx_nodes import checked_schema, contributed, defined
-from .onnx_values import array_of, constant_of, declared_spec, input_type, snake, value_of
+from .onnx_packing import add_constants
+from .onnx_values import as_stored, constant_of, declared_spec, input_type, snake, value_of
 from .onnx_weights import Weights
 
 MOST_NESTED = 32  # subgraphs and functions
@@ -107,15 +108,19 @@ class _Reader:
         body = Body(inputs, [(info.name, declared_spec(info)) for info in graph.output])
         needs = list(map(_needs, graph.node))
         used = {*dict(body.outputs), *itertools.chain(*needs)}  # any other constant may be of any type
+        stored = {}
         for name in filter(used.__contains__, initializers):
             with self.noting(f"initializer {name!r}"):
-                body.constants[name] = array_of(initializers[name], self.weights)
+                stored[name] = as_stored(initializers[name], self.weights)
         for number in _running_order(graph, needs, {*initializers, *dict(inputs)}, outer):
             node = graph.node[number]
             label = self.label or " in ".join([label_of(node, number), *self.within[-1:]])
             if node.op_type != "Constant" or node.domain or not used.isdisjoint(node.output):
                 with self.noting(label):
                     self._add(body, node, label)
+        if not self.within:  # the last to need them, and a weight that is rearranged must be able to go
+            self.weights.clear()
+        add_constants(body, stored, {info.name for info in graph.input})
         mend_atan2(body)
         return body
 

@@ -10,10 +10,11 @@ from onnx import external_data_helper, helper, numpy_helper
 
 from ..definitions.builder import MOST_AXES, MOST_ELEMENTS
 from ..ir import pages
-from ..ir.dtypes import FLOAT32, INT64, PACKED_BITS, Array, DType, as_any_dtype
+from ..ir.dtypes import FLOAT32, INT64, PACKED_BITS, UINT8, Array, DType, as_any_dtype
 from ..ir.errors import InvalidArgument, Unsupported
 from ..ir.spec import Spec
 from ..runtime.values import as_array
+from .onnx_codes import Packed, whole
 from .onnx_weights import Weights
 
 _SPARSE_FLOOR, _SPARSEST = 2**20, 1024  # a sparse tensor is made dense at load
@@ -41,6 +42,10 @@ def _require_possible(shape: list[int]) -> None:
 
 
 def array_of(tensor: onnx.TensorProto | onnx.SparseTensorProto, weights: Weights) -> Array:
+    return pages.original(whole(as_stored(tensor, weights)))
+
+
+def as_stored(tensor: onnx.TensorProto | onnx.SparseTensorProto, weights: Weights) -> Array | Packed:
     _require_possible(list(tensor.dims))
     if isinstance(tensor, onnx.SparseTensorProto):
         return pages.original(_densified(tensor, weights))
@@ -49,23 +54,13 @@ def array_of(tensor: onnx.TensorProto | onnx.SparseTensorProto, weights: Weights
         raise InvalidArgument("its data lies in another file; load the model by its path")
     try:
         raw = weights.get(tensor.raw_data) if weights else None
-        array = numpy_helper.to_array(tensor) if raw is None else _elements(raw, dtype, list(tensor.dims))
+        if dtype in PACKED_BITS and tensor.HasField("raw_data"):
+            raw = np.frombuffer(tensor.raw_data, UINT8) if raw is None else raw
+            return Packed.of_bytes(raw, dtype, tuple(tensor.dims))
+        array = numpy_helper.to_array(tensor) if raw is None else raw.view(dtype).reshape(tensor.dims)
         return pages.original(as_array("it", array))
     except ValueError as error:
         raise InvalidArgument(f"its data does not match its shape {list(tensor.dims)}: {error}") from None
-
-
-def _elements(raw: Array, dtype: DType, shape: list[int]) -> Array:
-    """Of a tensor's bytes. Several short ones share a byte there, the first in its low end."""
-    if (bits := PACKED_BITS.get(dtype)) is None:
-        return raw.view(dtype).reshape(shape)
-    count, each = math.prod(shape), 8 // bits
-    if raw.size * each < count:
-        raise ValueError(f"it has only {raw.size} bytes")
-    codes = pages.empty([raw.size, each], raw.dtype)
-    for place in range(each):
-        np.bitwise_and(raw >> place * bits, 2**bits - 1, out=codes[:, place])
-    return codes.reshape(-1)[:count].view(dtype).reshape(shape)
 
 
 def _densified(tensor: onnx.SparseTensorProto, weights: Weights) -> Array:

@@ -49,7 +49,7 @@ _MINIFLOATS = {
 
 def limits(dtype: DType) -> tuple[int, int]:
     """The least and the greatest value of an integer type."""
-    found = ml_dtypes.iinfo(dtype)
+    found = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
     return int(found.min), int(found.max)
 
 

@@ -65,7 +65,8 @@ def as_any_dtype(name: Any) -> DType:
     try:
         return as_dtype(name)
     except Unsupported:
-        if not is_coded(dtype := np.dtype(name)):
+        dtype: DType = np.dtype(name)
+        if not is_coded(dtype):
             raise
         return dtype
 

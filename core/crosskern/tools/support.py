@@ -19,7 +19,8 @@ _HEADER = """# Operators
 
 The operators of ONNX's default domain. The types are those of the first tensor operand: `f32` is float32,
 `u8` is uint8, `ints` are the signed integers of 8 to 64 bits and `uints` the unsigned ones. `reference` has
-the types of `cpu`. An operator with no function runs only as a node of a model.
+the types of `cpu`. An operator with no function runs only as a node of a model. Some also take the
+[low-bit types](onnx.md#low-bit-types).
 """
 _CONTRIBUTED = """
 ## com.microsoft

@@ -4,17 +4,15 @@ from typing import Annotated, Literal
 
 import numpy as np
 
-from ...ir.dtypes import FLOAT16, FLOAT32, INT32, INT64, UINT8
+from ...ir.dtypes import FLOAT16, FLOAT32, INT32, UINT8
 from ...ir.errors import InvalidArgument
-from ...ir.expressions import Expr, constant, select, total
+from ...ir.expressions import select, total
 from ...ir.primitives import Matmul, QuantizedMatmul
-from ...ir.sizes import Size, agree, ceil_div, product, same, smaller
+from ...ir.sizes import Size, agree, ceil_div, product
 from ...ir.views import View
 from ..builder import copied, elementwise, emit, kept_packed, reshaped, rounded
 from ..operator import operator
-from ..parameters import Indices, Takes, axis_of, require_at_least, require_shape, require_type
-from .conversions import converted
-from .positions import is_inside, nearest_inside
+from ..parameters import Takes, require_at_least, require_shape, require_type
 from .slicing import gather
 
 Bits = Literal[2, 4, 8]
@@ -131,49 +129,3 @@ def _in_any_order(x: View, codes: View, scales: View, zero_points: View, block_o
     y = View.new([rows.shape[0], columns], x.dtype)
     emit(Matmul(total(FLOAT32).cast(x.dtype)), [rows, weights.transpose([1, 0])], y)
     return reshaped(y, [*x.shape[:-1], columns])
-
-
-@operator("com.microsoft::GatherBlockQuantized", public=False)
-def gather_block_quantized(
-    data: Bytes,
-    indices: Indices,
-    scales: Reals,
-    zero_points: Bytes | None = None,
-    *,
-    bits: Bits = 4,
-    block_size: int = 128,
-    gather_axis: int = 0,
-    quantize_axis: int = 1,
-) -> View:
-    """Rows of a table that is quantized in blocks along its last axis. An index out of range gives zeros."""
-    require_block_size(block_size)
-    axes = axis_of(gather_axis, data.rank, "gather_axis"), axis_of(quantize_axis, data.rank, "quantize_axis")
-    if data.rank < 2 or axes != (0, data.rank - 1):
-        raise InvalidArgument(
-            f"gather_axis and quantize_axis are {axes}; expected the first and the last of two axes or more"
-        )
-    *outer, size = data.shape
-    length, because = size * 8 // bits, f"for data of shape {data.shape}"
-    blocks = ceil_div(length, block_size)
-    require_shape("scales", scales, [*outer, blocks], because)
-    rows = constant(outer[0], INT64)
-    indices = elementwise(lambda at: select(at < 0, at + rows, at), converted(indices, INT64))
-    nearest = elementwise(lambda at: nearest_inside(at, outer[0]), indices)
-
-    def by_block(table: View) -> View:
-        repeats = smaller(block_size, length) if same(blocks, 1) else block_size
-        spread = reshaped(table.insert(table.rank, repeats), [*table.shape[:-1], blocks * repeats])
-        return spread.narrow(-1, 0, length)
-
-    zeros = rounded(2 ** (bits - 1), UINT8)
-    if zero_points is not None:
-        require_shape("zero_points", zero_points, [*outer, ceil_div(blocks * bits, 8)], because)
-        zeros = by_block(unpacked(gather(zero_points, nearest), bits).narrow(-1, 0, blocks))
-
-    def dequantized(code: Expr, zero: Expr, scale: Expr, at: Expr) -> Expr:
-        value = (code.cast(FLOAT32) - zero.cast(FLOAT32)) * scale.cast(FLOAT32)
-        return select(is_inside(at, outer[0]), value, 0).cast(scales.dtype)
-
-    codes = unpacked(gather(data, nearest), bits)
-    indices = reshaped(indices, [*indices.shape, *[1] * (data.rank - 1)])
-    return elementwise(dequantized, codes, zeros, by_block(gather(scales, nearest)), indices)

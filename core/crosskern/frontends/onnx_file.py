@@ -19,6 +19,7 @@ from .onnx_weights import Extent, Weights, read_weights, without_weights
 
 _LFS_POINTER = b"version https://git-lfs"
 _PROSE = "doc_string", "metadata_props", "producer_name", "value_info"  # which nothing reads
+_TENSOR_TEXTS = [onnx.TensorProto.DESCRIPTOR.fields_by_name[name] for name in ("name", "external_data")]
 
 
 def parse(source: object) -> tuple[onnx.ModelProto, Weights]:
@@ -73,20 +74,17 @@ def _require_no_pointer(what: str, start: bytes) -> None:
 
 def _require_text(message: Message) -> None:
     """protobuf hands over a string that is not UTF-8 as bytes."""
-    for field in message.DESCRIPTOR.fields:  # `ListFields` would copy the weights
-        if field.type == field.TYPE_STRING:
-            value = getattr(message, field.name)
-            if not isinstance(value, str) and field.name not in _PROSE:
-                for text in [value] if isinstance(value, bytes) else value:
-                    if isinstance(text, bytes):
-                        raise ValueError(f"the {field.name} {text!r} is not UTF-8")
-        elif field.type == field.TYPE_MESSAGE and field.name not in _PROSE:
-            value = getattr(message, field.name)
-            if not isinstance(value, Message):
-                for inner in value:
-                    _require_text(inner)
-            elif message.HasField(field.name):
-                _require_text(value)
+    if isinstance(message, onnx.TensorProto):  # `ListFields` would copy its elements
+        fields = [(field, getattr(message, field.name)) for field in _TENSOR_TEXTS]
+    else:
+        fields = message.ListFields()
+    for field, value in fields:
+        if field.type in (field.TYPE_STRING, field.TYPE_MESSAGE) and field.name not in _PROSE:
+            for item in [value] if isinstance(value, str | bytes | Message) else value:
+                if isinstance(item, bytes):
+                    raise ValueError(f"the {field.name} {item!r} is not UTF-8")
+                if field.type == field.TYPE_MESSAGE:
+                    _require_text(item)
 
 
 def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:

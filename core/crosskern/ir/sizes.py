@@ -48,6 +48,7 @@ class Scope:
         self.guessing = guessing  # no input has been seen: the present sizes are stand-ins
         self.dimensions: dict[object, Symbolic] = {}
         self.derivations: dict[tuple[object, ...], str] = {}
+        self.products: dict[tuple[str, int | str], Size] = {}  # every layer asks for the same few
         self.guards: dict[tuple[str, Relation], Guard] = {}
         self.names: dict[str, str] = {}  # of the dimensions that have one, by key
         self.numbers = itertools.count()  # for the derivations, of which threads may make two at once
@@ -164,7 +165,11 @@ class Symbolic(Integral):
     def __mul__(self, other: Size) -> Size:
         if (terms := self._terms(other)) is None:
             return self.answer(operator.mul, other)  # type: ignore[no-any-return]
-        return self._made_of((a + b, f * g) for a, f in self.terms.items() for b, g in terms.items())
+        if (pair := (self.key, key(other))) not in (known := self.scope.products):
+            known[pair] = self._made_of(
+                (a + b, f * g) for a, f in self.terms.items() for b, g in terms.items()
+            )
+        return known[pair]
 
     def __floordiv__(self, other: Size) -> Size:
         if (terms := self._terms(other)) is None or not other:

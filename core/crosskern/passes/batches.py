@@ -20,7 +20,7 @@ def _batch_axes(view: View, batch: Symbolic) -> list[int] | None:
     """The axes that grow with the batch. None unless the view walks its buffer item by item, or shares it."""
 
     def grows(size: Size) -> bool:
-        return depends_on(size, batch)
+        return isinstance(size, Symbolic) and depends_on(size, batch)
 
     axes = [axis for axis, size in enumerate(view.shape) if grows(size)]
     if len(axes) > 1 or any(map(grows, (view.offset, *view.strides))):

@@ -45,6 +45,14 @@ def test_rows_that_bytes_can_hold_are_multiplied_exactly(form):
         assert_close(ours(x), exact(x), scale=1000 * (form[0] == 8))
 
 
+@pytest.mark.parametrize("scale", [0.5, 1 + 2**-11, 2.0**-25, 2.0**16])
+def test_scales_are_narrowed_only_where_that_changes_none(scale):
+    (codes, scales, _), attributes = weights(64, 3)
+    codes[:], scales[:], scales[2, 1] = 0x99, 0, scale
+    model = ck.compile(lambda x: ck.ops.matmul_nbits(x, codes, scales, **attributes), backend="cpu")
+    assert_equal(model(np.ones((1, 64), "float32")), np.float32([[0, 0, 32 * scale]]))
+
+
 @pytest.mark.parametrize("rows", [1, 9])
 def test_rows_are_rounded_as_in_onnx_runtime_and_check_allows_for_it(rows):
     proto, x = (

@@ -8,9 +8,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from crosskern.ir.dtypes import FLOAT32, INT32
+import numpy as np
+
+from crosskern.ir.dtypes import FLOAT16, FLOAT32, INT32
 from crosskern.ir.formulas import Constants, Formula
 from crosskern.ir.graph import Node
+from crosskern.ir.lowering import restaged
 from crosskern.ir.primitives import Fusible, QuantizedMatmul
 from crosskern.ir.sizes import ceil_div, derived, is_fixed
 from crosskern.ir.views import View
@@ -37,13 +40,24 @@ class Staged(Fusible):
     own: ClassVar[int] = 4
 
 
+def _fit_in_halves(scales: View) -> bool:
+    """Those of a model that was trained in 16 bits do, and then a token reads a tenth less memory."""
+    if scales.dtype != FLOAT32 or not scales.is_dense or (data := scales.data) is None:
+        return False
+    with np.errstate(all="ignore"):
+        parts = np.array_split(data, data.size // 2**16 + 1)
+        return host().converts_half and all(np.array_equal(part.astype(FLOAT16), part) for part in parts)
+
+
 def lower_quantized(node: Node, product: QuantizedMatmul) -> Iterator[Node]:
-    left, codes, *rest = node.operands
+    left, codes, scales, *rest = node.operands
+    if _fit_in_halves(scales):
+        scales = yield from restaged(node, scales, FLOAT16)
     form = Format.of(node, product)
     groups = ceil_div(codes.shape[1] * form.block, form.lanes)
     staged = View.new([groups, left.shape[0], form.lines * form.lanes], INT32)
     yield Node(Stage(form), (left,), staged, node.origins)
-    yield replace(node, primitive=Staged(product.result, form), operands=(staged, codes, *rest))
+    yield replace(node, primitive=Staged(product.result, form), operands=(staged, codes, scales, *rest))
 
 
 class _Operands:
@@ -171,13 +185,16 @@ class _Panel(_Operands):
         loaded = [(self.column(first + column + lane) + start).load(words) for lane in range(lanes)]
         for number, vector in enumerate(dealt(loaded)):
             (transposed + number * lanes).store(self.whole, vector)
-        columns = Strip.clipped(first + column, lanes, self.columns.at_least(first + column))
+        columns = (code.iota(lanes) + (first + column)).at_most(self.columns - 1)
         for span in code.range(0, count, form.span):
-            block = self.block_of(start + span)
-            scales = self.scales[columns, block]
-            is_known = form.zero_point is not None
-            zero_points = (
-                self.zero + float(form.zero_point or 0) if is_known else self.zero_points[columns, block]
+            scales, zero_points = (
+                table.at(0, self.block_of(start + span)).load(
+                    self.whole, 0 if is_uniform else columns * table.strides[0]
+                )
+                for table, is_uniform in (
+                    (self.scales, False),
+                    (self.zero_points, form.zero_point is not None),
+                )
             )
             if zero_points.dtype != FLOAT32:
                 zero_points = zero_points.convert("uitofp", FLOAT32)

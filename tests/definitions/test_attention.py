@@ -93,7 +93,11 @@ def test_a_decoder_fuses_and_keeps_one_plan_as_its_past_grows(compiling_backend)
     [plan] = decoder._executors[0].plans
     *others, last = plan.graph.nodes
     assert isinstance(last.primitive, Attention)
-    written = {n.output.buffer for n in others if n.output.dtype.kind == "f"}
+    written = {
+        n.output.buffer
+        for n in others
+        if n.output.dtype.kind == "f" and not isinstance(n.primitive, Attention)
+    }
     assert written == {view.buffer for view in plan.graph.outputs[1:]}  # nothing is copied but the cache
 
 

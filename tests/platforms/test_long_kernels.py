@@ -6,9 +6,11 @@ import pytest
 import crosskern as ck
 from crosskern import ops
 from crosskern.gpu import tiles
-from crosskern.gpu.planning import products
+from crosskern.gpu.planning import low_bits, products
 from crosskern.runtime import selection
 from tests.arrays import values
+from tests.cases.low_bits import weights
+from tests.gpu import test_attention as attention
 
 
 def assert_agrees(function, *inputs):
@@ -34,10 +36,38 @@ def test_webgpu_has_every_tile_with_a_long_epilogue(tile, monkeypatch):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
-def test_webgpu_has_attention_with_the_widest_heads(dtype):
+def test_webgpu_has_attention_with_heads_in_registers(dtype):
     q, k, v = (values(1, 2, 70, 64, dtype=dtype, seed=seed) for seed in range(3))
     mask = values(70, 70, dtype=dtype)
     assert_agrees(lambda q, k, v, m: ops.attention(q, k, v, m, is_causal=True, softcap=9.0), q, k, v, mask)
+
+
+@pytest.mark.parametrize("form", [(2, 256, 256, "float16"), (6, 64, 64, "float32"), (6, 255, 201, "float32")])
+def test_webgpu_has_attention_for_wide_heads_and_for_decoding(form):
+    attention.assert_one_plan_serves_every_length("webgpu", *form)
+
+
+@pytest.mark.parametrize("keys", [20, 300, 600], ids=["tiled", "decoding", "in parts"])
+@pytest.mark.parametrize(
+    "function",
+    [
+        attention.without_nan,
+        lambda q, k, v, mask: ops.softmax(q @ ops.transpose(k) + mask) @ v,
+        lambda q, k, v, mask: ops.attention(q[None, None], k[None, None], v[None, None], mask, softcap=9.0),
+    ],
+    ids=["nan", "none", "masked"],
+)
+def test_webgpu_has_attention_with_scores_that_are_not_finite(function, keys):
+    attention.assert_right_where_scores_are_not_finite("webgpu", function, keys)
+
+
+@pytest.mark.parametrize("bits", [2, 4, 8])
+@pytest.mark.parametrize(("rows", "tile"), [(1, None), (3, None), *((70, tile) for tile in low_bits.TILES)])
+def test_webgpu_has_every_product_with_packed_weights(bits, rows, tile, monkeypatch):
+    monkeypatch.setattr(low_bits, "TILES", (tile,) if tile else low_bits.TILES)
+    operands, attributes = weights(201, 133, bits, 64, "packed", "float16")
+    x = values(rows, 201, dtype="float16")
+    assert_agrees(lambda x: ops.gelu(ops.matmul_nbits(x, *operands, **attributes)), x)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])

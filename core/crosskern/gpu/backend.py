@@ -30,7 +30,7 @@ from .custom import custom_dispatch
 from .device import Device
 from .dispatch import Dispatch
 from .planning import basics
-from .planning.attention import attention_dispatch, has_attention_kernel
+from .planning.attention import attention_dispatch, has_attention_kernel, lower_attention
 from .planning.low_bits import quantized_dispatch
 from .planning.products import can_tile, lower_product, product_dispatch
 from .planning.scans import Chunks, chunks_dispatch, lower_scan
@@ -71,6 +71,8 @@ class GpuBackend(backend.Backend):
                 yield from lower_product(node, self._tunes(node))
             case Window(weighted=True):
                 yield from with_channels_innermost(node)
+            case Attention() as attention:
+                yield from lower_attention(node, attention, self.gpu)
             case Scan() as scan:
                 yield from lower_scan(node, scan)
             case Sort():
@@ -114,7 +116,7 @@ class GpuBackend(backend.Backend):
             case Reduce() as primitive:
                 return basics.reduce_dispatch(node, primitive, tuned)
             case Attention() as primitive:
-                return attention_dispatch(node, primitive)
+                return attention_dispatch(node, primitive, self.gpu)
             case Chunks() as primitive:
                 return chunks_dispatch(node, primitive)
             case Merge() as primitive:

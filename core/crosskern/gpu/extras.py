@@ -322,12 +322,19 @@ class Fused:
     def is_long(self) -> bool:
         return is_long(self.formula)
 
+    @property
+    def _read(self) -> list[int]:
+        return sorted({step.number for step in self.formula if step.op == "operand"})
+
     def operands(self, place: Place) -> dict[int, Strip]:
-        numbers = sorted({step.number for step in self.formula if step.op == "operand"})
-        return {number: self.views[number][place] for number in numbers}
+        return {number: self.views[number][place] for number in self._read}
 
     def __call__(self, place: Place, *totals: Strip, count: Int = None) -> Strip:
         return self.of_strips(self.operands(place), *totals, count=count)
+
+    def at(self, index: tuple[Int, ...], total: Scalar) -> Scalar:
+        """For one element."""
+        return self.of_lane(0, {number: [self.views[number][index]] for number in self._read}, [total])
 
     def of_strips(self, operands: Any, *totals: Strip, count: Int = None) -> Strip:
         lanes = self.views[-1].lanes

@@ -1,4 +1,4 @@
-"""Attention, by a running softmax, so that no score reaches memory."""
+"""Attention, by a running softmax, so that no score reaches memory. This is for narrow heads: see `teams`."""
 
 import math
 from typing import Any
@@ -34,9 +34,13 @@ TILE, THREADS = SLICES * KEYS, SLICES * QUERIES
 _FOUR = quad(FLOAT32)
 
 
-def _weight(score: Scalar, peak: Scalar) -> Scalar:
+def weight(score: Scalar, peak: Scalar) -> Scalar:
     """A peak of -inf means that no key has counted yet. A NaN in the score comes through."""
     return math.exp(score - (0.0 if peak == -math.inf else peak))
+
+
+def is_zeroed(zeroed: str, mass: Scalar, keys: Int) -> Scalar:
+    return keys == 0 if zeroed == "none" else mass == 0 if zeroed == "masked" else not mass > 0
 
 
 def _stage(tile: Scratch, rows: Strided, first: Int, keys: Int, quads: int) -> None:
@@ -56,7 +60,7 @@ def attention(
     deep: int,
     wide: int,
     keys: Int,
-    blocks: Int,
+    **sizes: Any,
 ) -> None:
     """A thread keeps one query, and the softmax and output so far for its slice of the keys.
 
@@ -64,7 +68,7 @@ def attention(
     together. A head is `deep` quads in the queries and keys, and `wide` in the values.
     """
     *outer, rows, _ = out.shape
-    *batch, block = unravel(workgroup(), (*outer, blocks))
+    *batch, block = unravel(workgroup(), (*outer, (rows + (QUERIES - 1)) // QUERIES))
     seat, own_slice = thread() % QUERIES, thread() // QUERIES % SLICES  # which tells a compiler its range
     row = min(block * QUERIES + seat, rows - 1)
     key_rows, value_rows = k[*batch], operands[-1][*batch]
@@ -93,10 +97,10 @@ def attention(
                 scores[4 * group + lane] = found
                 peak = loose_max(peak, found)
 
-        fade = _weight(earlier, peak)
+        fade = weight(earlier, peak)
         mass, mixed = mass * fade, [part * fade for part in mixed]
         for key in each(KEYS):
-            share, line = _weight(scores[key], peak), (own_slice * KEYS + key) * wide
+            share, line = weight(scores[key], peak), (own_slice * KEYS + key) * wide
             mass += share
             mixed = [muladd(share, value_tile[line + w], part) for w, part in enumerate(mixed)]
         barrier()
@@ -111,14 +115,13 @@ def attention(
         if own_slice == 0:
             their_peak, their_mass, *_ = lanes_of(key_tile[seat])
             both = loose_max(peak, their_peak)
-            own_fade, their_fade = _weight(peak, both), _weight(their_peak, both)
+            own_fade, their_fade = weight(peak, both), weight(their_peak, both)
             peak, mass = both, mass * own_fade + their_mass * their_fade
             for w in each(wide):
                 output[w] = output[w] * own_fade + value_tile[w * QUERIES + seat] * their_fade
         barrier()
 
     if own_slice == 0 and block * QUERIES + seat < rows:
-        is_zero: Any = keys == 0 if zeroed == "none" else mass == 0 if zeroed == "masked" else not mass > 0
-        scale = 0.0 if is_zero else 1 / mass
+        scale = 0.0 if is_zeroed(zeroed, mass, keys) else 1 / mass
         for w in each(wide):
             out[Place((*batch, row, 4 * w), 4)] = lanes_of(output[w] * scale)

@@ -34,7 +34,7 @@ _FOUR = quad(FLOAT32)
 
 
 def _lifted(word: Scalar, number: int, bits: int) -> Scalar:
-    """`2 ** bits` plus one of a word's codes. As the top of a mantissa it needs no conversion, which is slow."""
+    """`2 ** bits` plus one of a word's codes. As the top of a mantissa it is spared a slow conversion."""
     top = 23 - bits
     moved = word << top - number * bits if number * bits < top else word >> number * bits - top
     return float_of(moved & (2**bits - 1 << top) | 127 + bits << 23)

@@ -10,6 +10,7 @@ from ...ir.sizes import ceil_div, divisible, typical
 from ..device import Device
 from ..dispatch import THREADS, Dispatch, Launch, per_shape
 from ..kernels import low_bits as kernels
+from ..tiles import TILES as ALL_TILES
 from ..tiles import Tile, tiles_within
 from .products import fastest, tiled_launch
 
@@ -17,6 +18,11 @@ _HEIGHTS = 1, 4  # the rows that share each unpacked weight
 _FEW_ROWS = 8  # past which tiles are faster
 _TEAMS = 8, 16, 32, 64  # the smallest reads a cache line of each column
 _BUSY = 384  # threads that keep one core's share of the memory busy
+
+# Each takes time to compile, and the others add little.
+TILES = tuple(
+    tile for tile in ALL_TILES if tile.rows > _FEW_ROWS and tile.depth >= 16 and tile.threads >= 128
+)
 
 
 def quantized_dispatch(node: Node, primitive: QuantizedMatmul, tuned: bool, device: Device) -> Dispatch:
@@ -45,12 +51,7 @@ def quantized_dispatch(node: Node, primitive: QuantizedMatmul, tuned: bool, devi
             operations=4 * per_word * (3 + height),
         )
 
-    # Each tile takes time to compile, and the others add little.
-    tiles = tuple(
-        tile
-        for tile in tiles_within(device.shared_bytes)
-        if tile.rows > _FEW_ROWS and tile.depth >= 16 and tile.threads >= 128
-    )
+    tiles = tuple(tile for tile in tiles_within(device.shared_bytes) if tile in TILES)
     shape = 1, rows, columns, depth
     tiled = (tiled_launch(kernels.tiled_quantized_product, options, tile, *shape) for tile in tiles)
     launches, choice = per_shape([*map(few, _HEIGHTS), *tiled], _rule(tiles, device.cores), *shape)

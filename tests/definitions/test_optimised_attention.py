@@ -227,6 +227,7 @@ NO_MASKS = [Q, Q, Q, None, None, None]
         ("MultiHeadAttention", [Q], {}, "query, without a key, has shape"),
         ("MultiHeadAttention", [Q, Q], {}, "key, without a value, has shape"),
         ("MultiHeadAttention", [Q, None, Q], {}, "neither key nor value"),
+        ("MultiHeadAttention", [Q, CACHE[:, :, :3], Q], {}, "expected one rank"),
         ("MultiHeadAttention", [Q, Q, Q[:, :2]], {}, "has shape"),
         ("MultiHeadAttention", [Q, Q, Q, values(8)], {}, r"bias has shape \(8,\); expected \(24,\)"),
         ("MultiHeadAttention", [Q, Q, Q, None, np.ones((2, 4), "int32")], {}, r"mask has shape \(2, 4\)"),

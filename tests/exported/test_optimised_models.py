@@ -1,5 +1,6 @@
 """Models as ONNX Runtime's optimisers save them."""
 
+import numpy as np
 import onnx
 import onnxruntime
 import pytest
@@ -7,6 +8,7 @@ import pytest
 import crosskern as ck
 from bench import networks, peers
 from bench.arrays import TOLERANCE, cosine_error, relative_error
+from bench.networks import exported
 from tests.variants import GPUS
 
 # A layer takes as many steps as it did. Before the first, the mask is turned into lengths and back in four
@@ -72,6 +74,19 @@ def test_minilm_from_the_transformers_optimiser(half, plain_steps, compiling_bac
     model = checked_minilm(proto, compiling_backend, cosine_error if half else relative_error)
     if compiling_backend not in GPUS:
         assert steps(model, token_feeds(proto, 2, 64)) <= plain_steps + MORE_STEPS_WHEN_FUSED
+
+
+def test_distilgpt2_from_the_transformers_optimiser():
+    path = exported.distilgpt2_with_cache(trained=True)
+    proto = fused(path, model_type="gpt2", num_heads=exported.HEADS, hidden_size=768)
+    assert {"FastGelu", "SkipLayerNormalization"} <= operators(proto)
+    model, referee = ck.load(proto, backend="cpu"), peers.cpu(proto)
+    cache = exported.blank_cache(1)
+    for before, tokens in (0, [464, 3290, 373]), (3, [845]):
+        feeds = exported.step_feeds(np.array([tokens]), before) | cache
+        results = model.run(feeds)
+        assert relative_error(results["logits"], referee(feeds)) <= TOLERANCE
+        cache = {past: results[name] for past, name in zip(exported.PAST, exported.PRESENT, strict=True)}
 
 
 @pytest.mark.parametrize("network", [networks.resnet18, networks.mobilenet_v2])

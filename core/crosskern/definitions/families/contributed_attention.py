@@ -154,6 +154,8 @@ def _operands(query: View, key: View | None, value: View | None, bias: View | No
             f"query has shape {query.shape} and key is {key and key.shape}; "
             "expected [batch, length, heads * size] beside a key, or neither key nor value"
         )
+    elif value and value.rank != key.rank:
+        raise InvalidArgument(f"key has shape {key.shape} and value {value.shape}; expected one rank")
     else:
         given = {"query": query} | ({"key": key, "value": value} if value else {})
         parts = [in_heads(name, x, "num_heads", heads) for name, x in given.items()]

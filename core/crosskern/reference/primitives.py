@@ -51,13 +51,15 @@ def _compute(node: Node, operands: Sequence[Array], shape: tuple[int, ...], valu
         case Map(result):
             return evaluate(result, value, operands)
         case Matmul(result):
-            return evaluate(result, value, operands, [_widened(operands[0]) @ _widened(operands[1])])
+            sums = _widened(operands[0]) @ _widened(operands[1])
+            return evaluate(result, value, operands, [_as_total(sums, operands[0].dtype)])
         case QuantizedMatmul(result, bits):
             left = _widened(operands[0])
             totals = [left @ weights for weights in dequantized(operands, bits)]
             return evaluate(result, value, operands, [np.concatenate(totals, 1)])
         case Conv(result, slides):
-            return evaluate(result, value, operands, [_conv(slides, operands[0], operands[1], shape, value)])
+            sums = _conv(slides, operands[0], operands[1], shape, value)
+            return evaluate(result, value, operands, [_as_total(sums, operands[0].dtype)])
         case Window() as window:
             return _window(window, operands, shape, value)
         case Reduce(folds, result):
@@ -117,7 +119,13 @@ def _wide(dtype: DType) -> DType:
 
 
 def _widened(array: Array) -> Array:
-    return array.astype(np.int32 if array.itemsize == 1 else _wide(array.dtype))
+    """Sums of products of bytes are exact in float64, which NumPy multiplies many times as fast."""
+    return array.astype(FLOAT64 if array.itemsize == 1 else _wide(array.dtype))
+
+
+def _as_total(sums: Array, factor: DType) -> Array:
+    """Those of bytes wrap at 32 bits."""
+    return sums.astype(np.int64).astype(np.int32) if factor.itemsize == 1 else sums
 
 
 def dequantized(operands: Sequence[Array], bits: int) -> Iterator[Array]:

@@ -8,10 +8,12 @@ import onnx
 from onnx import external_data_helper, helper, numpy_helper
 
 from crosskern.frontends.onnx_file import nested, subgraphs
+from crosskern.frontends.onnx_nodes import contributed
 from tests.arrays import values
+from tests.fuzz import quantized
 from tests.models import dense_layer, model, node
 
-INTEGERS = -(2**63), -(2**31), -3, -2, -1, 0, 0, 1, 1, 2, 3, 4, 7, 2**50, 2**63 - 1
+INTEGERS = -(2**63), -(2**31), -3, -2, -1, 0, 0, 1, 1, 2, 3, 4, 7, 8, 16, 2**31 - 1, 2**50, 2**63 - 1
 FLOATS = 0.0, -1.0, 0.5, 2.0, 1e38, float("inf"), float("nan")
 TEXTS = "", "x", "y", "w", "SAME_UPPER", "linear", "reflect", "a b\0{}", "ij,jk->ik"
 DATA = "weights.bin"
@@ -77,6 +79,9 @@ def originals():
         _single("QuantizeLinear", np.float32(0.5), np.uint8(3)),
         _single("GRU", values(1, 6, 3), values(1, 6, 2), shape=(2, 1, 3), hidden_size=2),
         _single("SoftmaxCrossEntropyLoss", [0, 1], shape=(2, 3), reduction="mean"),
+        _single("MatMul", values(4, 2**12), shape=(1, 4)),  # so large that it bypasses protobuf
+        *[*quantized.attentions(), *quantized.products()] * 2,
+        *quantized.others(),
     ]
 
 
@@ -131,10 +136,14 @@ def _change_a_field(proto, rng):
 def _set_an_attribute(proto, rng):
     for target in rng.sample(_nodes(proto), min(1, len(_nodes(proto)))):
         known = onnx.defs.get_schema(target.op_type).attributes if onnx.defs.has(target.op_type) else ()
+        value = _any_value(rng)
+        if operator := contributed(target.domain, target.op_type, 22):  # whose attributes are mostly integers
+            known = [name for name, at in operator.signature.parameters.items() if at.kind is at.KEYWORD_ONLY]
+            value = rng.choice([value, rng.choice(INTEGERS), rng.randrange(5)])
         name = rng.choice(sorted(known) or ["slope"])
         for old in [each for each in target.attribute if each.name == name]:
             target.attribute.remove(old)
-        target.attribute.append(helper.make_attribute(name, _any_value(rng)))
+        target.attribute.append(helper.make_attribute(name, value))
 
 
 @cache
@@ -154,7 +163,29 @@ def _replace_a_weight(proto, rng):
         shape = [size % 9 for size in tensor.dims] if rng.random() < 0.7 else [rng.randrange(3)]
         pool = FLOATS if tensor.data_type == tensor.FLOAT else INTEGERS
         array = np.resize(np.array(rng.choices(pool, k=8), "float32" if pool is FLOATS else "int64"), shape)
+        if tensor.data_type in (tensor.UINT8, tensor.INT32, tensor.INT4):
+            array = array.astype(helper.tensor_dtype_to_np_dtype(tensor.data_type))
         tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
+
+
+def _change_an_integer(proto, rng):
+    """Lengths, positions and indices: one is a little off, or far."""
+    kinds = onnx.TensorProto.INT32, onnx.TensorProto.INT64
+    found = [
+        t for t in proto.graph.initializer if t.data_type in kinds and len(t.raw_data) in range(4, 999, 4)
+    ]
+    for tensor in rng.sample(found, min(1, len(found))):
+        array = np.frombuffer(tensor.raw_data, "int32").copy()
+        if tensor.data_type == tensor.INT64 and array.size % 2 == 0:
+            array = array.view("int64")
+        at = rng.randrange(array.size)
+        near = array[at : at + 1] + np.int8(rng.choice([-3, -2, -1, 1, 2, 3]))
+        array[at : at + 1] = (
+            near if rng.random() < 0.6 else np.array(rng.choice(INTEGERS)).astype(array.dtype)
+        )
+        tensor.raw_data = array.tobytes()
+    if not found:
+        _change_a_field(proto, rng)
 
 
 def _change_the_opset(proto, rng):
@@ -169,7 +200,14 @@ def _damaged(data, rng):
     return data[:start] + middle + data[start + length :]
 
 
-_CHANGES = *[_change_a_field] * 4, _set_an_attribute, _swap_an_operator, _replace_a_weight, _change_the_opset
+_CHANGES = (
+    *[_change_a_field] * 4,
+    *[_change_an_integer] * 2,
+    *[_set_an_attribute] * 2,
+    _swap_an_operator,
+    _replace_a_weight,
+    _change_the_opset,
+)
 
 
 def _moved_out(proto):

@@ -53,13 +53,24 @@ def folded(x, y, weight):
     return [node("Neg", [weight(SIDE, SIDE)], [y + "w"]), node("MatMul", [x, y + "w"], [y])]
 
 
+def four_bits(x, y, weight):
+    """As many bytes as one matrix of floats."""
+
+    def product(x, y, k, n):
+        codes, scales = weight(n, k // 256, 128, dtype="uint8"), weight(n, k // 256)
+        return node("com.microsoft::MatMulNBits", [x, codes, scales], [y], K=k, N=n, block_size=256)
+
+    return [product(x, y + "'", SIDE, 4 * SIDE), product(y + "'", y, 4 * SIDE, SIDE)]
+
+
 def chain(layer, count):
     """It takes an input of any rank, and needs a plan for each."""
     constants = {}
 
-    def weight(*shape):
+    def weight(*shape, dtype="float32"):
         elements = np.random.default_rng(len(constants)).random(shape, "float32")
-        constants[name := f"w{len(constants)}"] = (elements - 0.5) / 8
+        elements = (elements - 0.5) / 8 if dtype == "float32" else elements * 255
+        constants[name := f"w{len(constants)}"] = elements.astype(dtype)
         return name
 
     nodes = [each for number in range(count) for each in layer(f"t{number}", f"t{number + 1}", weight)]
@@ -84,8 +95,15 @@ def weighed(folder, backend, cases):
 
 
 @needs_a_disk
-def test_cpu_holds_weights_once(tmp_path):
-    cases = [(plain, True), (transposed, False), (joined, True), (scaled, False), (folded, True)]
+@pytest.mark.parametrize(
+    "cases",
+    [
+        [(plain, True), (joined, False), (four_bits, True)],
+        pytest.param([(transposed, False), (scaled, False), (folded, True)], marks=pytest.mark.exhaustive),
+    ],
+    ids=["usual", "others"],
+)
+def test_weights_are_held_once(tmp_path, cases):
     for name, stages in weighed(tmp_path, "cpu", cases).items():
         assert stages.pop("dropped")[0] < 0.2, name
         assert stages["run"][0] > 0.8, "or else nothing is measured"
@@ -119,6 +137,13 @@ def mappings(loaded):
     return [pages._pages_of(array) for array in loaded._source._body.constants.values()]
 
 
+def test_packed_codes_are_read_where_they_were_loaded():
+    loaded = packed(chain(four_bits, 1))
+    held = {id(pages._pages_of(buffer.data)) for buffer in loaded._executors[0].plans[0].graph.constants}
+    codes = [each for each in mappings(loaded) if each is not None]
+    assert len(codes) == 2 and all(id(each) in held and each.checksum is None for each in codes)
+
+
 @pytest.mark.parametrize("is_external", [False, True])
 @pytest.mark.parametrize("spoil", [os.unlink, lambda path: os.truncate(path, 0), "overwrite"], ids=range(3))
 def test_a_model_does_not_depend_on_its_files(tmp_path, is_external, spoil):
@@ -142,7 +167,8 @@ def test_a_model_does_not_depend_on_its_files(tmp_path, is_external, spoil):
 def test_originals_move_to_files_without_names(tmp_path, monkeypatch):
     monkeypatch.setattr(pages, "folder_with_room", lambda length: str(tmp_path))
     loaded = packed(chain(plain, 2))
-    assert [each.checksum is not None for each in mappings(loaded)] == [True, True]
+    (unpickled := pickle.loads(pickle.dumps(loaded)))(X)
+    assert [each.checksum is not None for each in (*mappings(loaded), *mappings(unpickled))] == [True] * 4
     assert list(tmp_path.iterdir()) == []
 
 
@@ -215,6 +241,7 @@ def test_large_tensors_never_reach_protobuf():
     assert_equal(ck.load(data, backend="reference")(), tuple(values(SIDE, 64, seed=n) for n in range(4)))
 
 
+@pytest.mark.exhaustive
 def test_a_damaged_file_is_read_as_protobuf_reads_it():
     """Whichever of its bytes is changed, but for those of the large tensor."""
     proto = model([node("Neg", "w", "y")], {}, constants={"w": np.ones(2**14, "float32")})

@@ -4,7 +4,6 @@ import ctypes
 import gc
 import json
 import os
-import pickle
 import sys
 from pathlib import Path
 
@@ -42,11 +41,6 @@ def life(path, backend):
     model(np.ones((1, 2, SIDE), "float32"))
     assert len(model._executors[0].plans) == 2
     yield "planned again"
-    model = pickle.loads(pickle.dumps(model))
-    gc.collect()
-    peak()
-    model(np.ones((2, SIDE), "float32"))
-    yield "unpickled"
     del model
     yield "dropped"
 

@@ -48,7 +48,10 @@ def defer_scales(graph: Graph) -> Graph:
         primitive = node.primitive
         if not isinstance(primitive, Matmul | Attention) or node.operands[0].dtype.kind != "f":
             return node
-        *operands, output = _with_repeats_apart(node.views, makers.get(node.operands[1].buffer))
+        right = node.operands[1].buffer
+        *operands, output = _with_repeats_apart(
+            node.views, makers.get(right) if reading[right] == {node} else None
+        )
         factor, before = 1.0, []
         for number in range(2):
             operands[number], factor, skipped = unscaled(operands[number], node, factor, may_scale=True)

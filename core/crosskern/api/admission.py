@@ -1,6 +1,7 @@
 """Checks a run's inputs against the shapes and types that a graph declares."""
 
 from collections.abc import Mapping, Sequence
+from operator import itemgetter
 
 import numpy as np
 
@@ -9,6 +10,23 @@ from ..ir.dtypes import OBJECT, DType, is_coded
 from ..ir.errors import InvalidArgument
 from ..ir.spec import Spec
 from ..runtime.values import Value
+
+
+class Screen:
+    """Lets through at a glance what `admitted` would return as it is."""
+
+    def __init__(self, specs: Mapping[str, Spec | None], dtypes: Mapping[str, DType]) -> None:
+        self._expected = []
+        for name, spec in specs.items():
+            shape = spec.shape if spec else ()
+            fixed = itemgetter(slice(0), *(axis for axis, size in enumerate(shape) if isinstance(size, int)))
+            self._expected.append((dtypes[name], len(shape), fixed, fixed(shape)))
+
+    def passes(self, values: Sequence[Value]) -> bool:
+        for value, (dtype, rank, fixed, sizes) in zip(values, self._expected, strict=True):
+            if value.dtype is not dtype or len(shape := value.shape) != rank or fixed(shape) != sizes:
+                return False
+        return True
 
 
 def admitted(

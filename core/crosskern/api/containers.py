@@ -1,6 +1,6 @@
 """Sequences and optionals as users give and get them: a list, and None for one that is absent."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,20 @@ from ..ir.errors import InvalidArgument
 from ..runtime.values import Resident, Value, on_host
 from .source import Source
 from .tensor import Tensor, runnable, wrap
+
+
+def all_fed(
+    source: Source, names: Iterable[str], feeds: Mapping[str, Any], backend: Backend | None
+) -> list[Value]:
+    """A tensor that is on the backend costs no call, since a decoder gets two for each layer and token."""
+    values: list[Value] = []
+    for name in names:
+        value = feed._value if type(feed := feeds.get(name)) is Tensor else None
+        if type(value) is Resident and value.backend is backend and name not in source.sequences:
+            values.append(value)
+        else:
+            values.append(fed(source, name, feed, backend))
+    return values
 
 
 def fed(source: Source, name: str, feed: Any, backend: Backend | None) -> Value:
@@ -28,6 +42,10 @@ def tensors_in(value: Value) -> Iterable[Value]:
     if isinstance(value, Resident) or value.dtype != OBJECT:
         return [value]
     return value if value.ndim else []
+
+
+def all_returned(results: Mapping[str, Value], home: Backend | None) -> dict[str, Any]:
+    return {name: Tensor(v) if type(v) is Resident else returned(v, home) for name, v in results.items()}
 
 
 def returned(value: Value, home: Backend | None) -> Any:

@@ -18,7 +18,7 @@ from ..runtime import selection
 from ..runtime.executor import Executor
 from ..runtime.support import Target
 from ..runtime.values import Resident, Value
-from .containers import as_one_array, downloaded, fed, returned, tensors_in
+from .containers import all_fed, all_returned, as_one_array, downloaded, tensors_in
 from .function import Function
 from .inlining import inlined
 from .source import Source
@@ -159,7 +159,7 @@ class Model:
                 f"this model runs on {successor} from now on: {error}", RuntimeWarning, stacklevel=3
             )
         else:
-            return {name: returned(value, home) for name, value in results.items()}
+            return all_returned(results, home)
         self._executors = executors[1:]
         return self._run(values)
 
@@ -201,7 +201,7 @@ class Model:
 
     def _admitted(self, feeds: Mapping[str, Any], backend: Backend | None) -> Sequence[Value]:
         source = self._source
-        return source.admit([fed(source, name, feeds.get(name), backend) for name in self._names(feeds)])
+        return source.admit(all_fed(source, self._names(feeds), feeds, backend))
 
     def _names(self, feeds: Mapping[str, Any]) -> Iterable[str]:
         """The inputs' names, in order. Raises unless the feeds match them."""
@@ -210,7 +210,7 @@ class Model:
             raise InvalidArgument(
                 f"feeds is a {type(feeds).__name__}; expected a dict of the inputs {list(names)}"
             )
-        for name in (*names, *feeds):
+        for name in (*names, *feeds) if names.keys() != feeds.keys() else ():
             if name not in names or not (name in feeds or name in self._source.optionals):
                 problem = "missing" if name in names else "unknown"
                 raise InvalidArgument(f"the input {name!r} is {problem}; expected {list(names)}")

@@ -53,6 +53,8 @@ class Traced:
         return data.copy()
 
 
+_VALUES = Resident, Traced
+
 # The functions behind `Tensor`'s methods, by name. They make tensors, so `calls` is above and fills this in.
 OPERATIONS: dict[str, Callable[..., Any]] = {}
 
@@ -75,7 +77,7 @@ class Tensor:
     _takes_free_sizes = True  # and `size + tensor`, instead of fixing the size
 
     def __init__(self, value: Resident | Traced) -> None:
-        if not isinstance(value, Resident | Traced):
+        if not isinstance(value, _VALUES):
             raise InvalidArgument("Tensor: expected no direct call; make one with crosskern.tensor(array)")
         self._value = value
 

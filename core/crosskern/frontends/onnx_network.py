@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from ..api.admission import admitted
+from ..api.admission import Screen, admitted
 from ..api.source import Source
 from ..definitions.builder import Builder, Undecided, guessed_input
 from ..definitions.families.sequences import tensors_of
@@ -37,6 +37,7 @@ class Network(Source):
             self.repeated_outputs = [name for name, _ in body.outputs]
         self._body, self._types = body, types
         self._dtypes = {name: kind.dtype for name, kind in types.items() if name in self.inputs}
+        self._screen = Screen(self.inputs, self._dtypes)
         self._refusals = refusals  # what no backend can run
 
     def feeding(self, defaults: Collection[str]) -> "Network":
@@ -87,6 +88,8 @@ class Network(Source):
         return Graph(tuple(node.output for node in inputs), tuple(outputs), nodes), reasons
 
     def admit(self, values: Sequence[Value]) -> Sequence[Value]:
+        if self._screen.passes(values):
+            return values
         return admitted(
             dict(zip(self.inputs, map(_binding, self.inputs.values(), values), strict=True)),
             self._dtypes,

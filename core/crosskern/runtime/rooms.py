@@ -28,11 +28,15 @@ class Room:
     def __init__(self, layout: Layout, threads: int | None) -> None:
         self.layout, self.threads = layout, threads
         self.dense: Storage | None = None  # a copy without the room, once anything has needed one
-        self._unclaimed = {True: True}
+        self._unclaimed = True
 
     def claim(self) -> bool:
         """True only once, even if threads race. A run that fails keeps its claim: it may still be writing."""
-        return self._unclaimed.pop(True, False)
+        try:
+            del self._unclaimed  # which is atomic
+        except AttributeError:
+            return False
+        return True
 
 
 def relaid(

@@ -42,7 +42,7 @@ class Binding:
         backend, inputs = self.backend, list(values)
         for number, _, (before, _) in self.growths:
             inputs[number] = with_room(values[number], before, backend, self.threads)
-        results = self.run([v.dense() if isinstance(v, Resident) else v for v in inputs], resident)
+        results = self.run([v.dense() if type(v) is Resident else v for v in inputs], resident)
         outputs: dict[Any, Any] = {
             name: Resident(backend, result, shape, dtype)
             if resident and dtype is not OBJECT

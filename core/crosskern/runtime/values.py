@@ -52,10 +52,11 @@ def on_host(value: Value) -> Array:
 
 def with_room(value: Value, layout: Layout, backend: Backend, threads: int | None) -> Storage:
     """Its elements in this layout, with room that is the caller's alone: its own storage, or else a copy."""
-    if isinstance(value, Resident) and value.room and value.room.layout[:2] == layout[:2]:
-        if value.room.layout == layout and value.room.claim():
+    if type(value) is Resident and (room := value.room):
+        if room.layout == layout and room.claim():
             return value.storage
-        return relaid(backend, value.storage, value.dtype, value.room.layout, layout.pitch, threads)
+        if room.layout[:2] == layout[:2]:
+            return relaid(backend, value.storage, value.dtype, room.layout, layout.pitch, threads)
     elements = value.dense() if isinstance(value, Resident) else value
     return relaid(backend, elements, value.dtype, layout._replace(pitch=layout.used), layout.pitch, threads)
 

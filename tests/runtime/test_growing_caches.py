@@ -14,6 +14,7 @@ from crosskern import ops
 from crosskern.ir.primitives import Attention
 from crosskern.ir.sizes import dimensions_of
 from crosskern.runtime import values as runtime_values
+from crosskern_cpu import program
 from tests import variants
 from tests.arrays import assert_equal, values
 from tests.decoders import STYLES, blank_cache, cache_of, decoder, step_feeds
@@ -142,6 +143,28 @@ def test_past_the_limit_of_a_buffer_it_is_copied_as_before(gpu):
         pasts = append(*pasts, number)[:2]
         assert (pasts[0]._value.room is None) == (number > 0)
         assert_equal(pasts[0], append.expected(*range(number + 1)))
+
+
+def test_narrow_rows_grow_in_a_graph_that_is_split_for_a_large_constant(gpu):
+    table, backend = values(200, 3, dtype="float16"), variants.with_limit(gpu, 1024)
+    model = ck.compile(lambda past, at: ops.concat(past, ops.gather(table, at), axis=1), backend=backend)
+    cache = ck.tensor(expected := table[:3, None], backend=backend)
+    for row in range(190, 195):
+        at = np.array([[row], [0], [row - 100]])
+        cache, expected = model(cache, at), np.concatenate([expected, table[at]], axis=1)
+    assert cache._value.room
+    assert_equal(cache, expected)
+
+
+def test_a_batch_that_runs_in_parts_grows_in_place(monkeypatch):
+    monkeypatch.setattr(program.Batch, "parts", parts := mock.Mock(return_value=2))
+    proto = parsed("(float[b, past] k, float[b, n] x) => (float[b, ?] y) { y = Concat <axis = 1> (k, x) }")
+    model, rows = ck.load(proto, backend="cpu"), values(6, 12)
+    cache = ck.tensor(rows[:, :2], backend="cpu")
+    for start in range(2, 12, 2):
+        cache = model(cache, rows[:, start : start + 2])
+    assert parts.called and cache._value.room
+    assert_equal(cache, rows)
 
 
 READERS = {

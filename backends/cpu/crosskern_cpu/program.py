@@ -5,7 +5,7 @@ import struct
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from time import perf_counter
 from typing import Any
@@ -18,7 +18,7 @@ from crosskern.ir.dtypes import Array, DType, aligned_empty
 from crosskern.ir.errors import Error
 from crosskern.ir.graph import Graph
 from crosskern.ir.sizes import Bound, Size, derived, present
-from crosskern.ir.tables import Table
+from crosskern.ir.tables import Formulas, Table
 
 from . import jit
 from .steps import Step
@@ -67,16 +67,16 @@ class Batch:
     """A dimension whose items never meet."""
 
     key: str
-    item: Table  # the bytes of the arena, and then those that each step writes
+    item: Formulas  # the bytes of the arena, and then those that each step writes
     weights: int  # bytes
 
     def parts(self, bound: Bound) -> int:
         """How many equal parts to run it in. Each must be worth reading the weights again."""
         if (items := bound.dimensions[self.key]) < 2:
             return 1
-        sizes = self.item.at(self.of(1, bound))
-        fitting = _CACHE // int(sizes[0])
-        repaying = self.weights // max(_WEIGHTS_PER_WRITE * int(sizes[1:].sum()), 1)
+        arena, *written = self.item.at(self.of(1, bound))
+        fitting = _CACHE // arena
+        repaying = self.weights // max(_WEIGHTS_PER_WRITE * sum(written), 1)
         if max(fitting, repaying) >= items:
             return 1
         return items // next(
@@ -94,7 +94,7 @@ class CpuProgram:
     table: Table  # without the addresses, and with the bytes of the slots in the place of `COUNTERS`
     kernels: list[str]  # each step's key in the cache
     constants: list[Array]
-    totals: Table  # the outputs' sizes, and then each step's work
+    sizes: Formulas  # the outputs', and then each step's work
     inputs: int
     outputs: list[DType | int]  # for one that is written in place, its input
     faults: list[list[tuple[type[Error], str]]]  # by step and site
@@ -102,11 +102,10 @@ class CpuProgram:
     threads: int
 
     def __post_init__(self) -> None:
-        first_step = int(self.table.fixed[FIRST_STEP])
-        kernels = range(first_step, first_step + STEP_WORDS * len(self.kernels), STEP_WORDS)
-        self._places = np.array([*range(first_step - len(self.constants), first_step), *kernels], np.intp)
-        addresses = [*(data.ctypes.data for data in self.constants), *map(jit.address_at, self.kernels)]
-        self._addresses = np.array(addresses, np.int64)
+        words, first_step = self.table.fixed.copy(), int(self.table.fixed[FIRST_STEP])
+        words[first_step - len(self.constants) : first_step] = [data.ctypes.data for data in self.constants]
+        words[first_step::STEP_WORDS][: len(self.kernels)] = list(map(jit.address_at, self.kernels))
+        self._linked = replace(self.table, fixed=words)
         self._runner, self._pack_call = (
             runner(),
             struct.Struct(f"{3 + self.inputs + len(self.outputs)}P").pack,
@@ -138,13 +137,13 @@ class CpuProgram:
         if graph.batch is not None:
             written = (node.output.size * node.output.dtype.itemsize for node in graph.nodes)
             weights = sum(present(buffer.nbytes) for buffer in graph.constants)
-            batch = Batch(graph.batch.key, Table.of([offsets[-1], *written]), weights)
+            batch = Batch(graph.batch.key, Formulas.of([offsets[-1], *written]), weights)
         errors = (map(node.fault, range(node.primitive.sites)) for node in graph.nodes)
         return CpuProgram(
             Table.of([*head, *ends, *offsets[:-1], *[0] * len(constants), *heads, *arguments]),
             [step.kernel_key() for step in steps],
             constants,
-            Table.of([*(view.buffer.size for view in graph.outputs), *(step.work for step in steps)]),
+            Formulas.of([*(view.buffer.size for view in graph.outputs), *(step.work for step in steps)]),
             len(graph.inputs),
             [in_place.get(number, view.dtype) for number, view in enumerate(graph.outputs)],
             [[(type(error), error.args[0]) for error in sites] for sites in errors],
@@ -153,8 +152,8 @@ class CpuProgram:
         )
 
     def __call__(self, bound: Bound) -> Run:
-        totals = self.totals.at(bound)
-        sizes, work = totals[: len(self.outputs)].tolist(), float(totals[len(self.outputs) :].sum())
+        sizes = self.sizes.at(bound)
+        work = sum(sizes[len(self.outputs) :])
         makers = [
             (
                 number,
@@ -166,14 +165,14 @@ class CpuProgram:
         parts = self.batch.parts(bound) if self.batch else 1
         if self.batch and parts > 1:
             bound = self.batch.of(bound.dimensions[self.batch.key] // parts, bound)
-        table = self.table.at(bound).copy()
-        table[self._places] = self._addresses
+        table = self._linked.at(bound).copy()
         teams = min(parts, helpers + 1)
         team_size = -(-(helpers + 1) // teams)
         counters = int(table[COUNTERS]) // 8
         next_arena = counters + len(self.kernels) * (team_size + 1) * LINE
         arena_size = 8 * next_arena * teams
-        table[[PARTS, TEAMS, TEAM_SIZE, COUNTERS, NEXT_ARENA]] = parts, teams, team_size, counters, next_arena
+        table[PARTS], table[TEAMS], table[TEAM_SIZE] = parts, teams, team_size
+        table[COUNTERS], table[NEXT_ARENA] = counters, next_arena
         plan = table.ctypes.data
 
         def run(

@@ -14,7 +14,7 @@ from ..ir.dtypes import Array
 from ..ir.errors import Unsupported
 from ..ir.graph import Graph
 from ..ir.sizes import Bound, Size, typical
-from ..ir.tables import Table
+from ..ir.tables import Formulas, Table
 from . import watchdog
 from .arena import Held
 from .buffers import Copy, GpuBuffer, Read, padded
@@ -108,7 +108,7 @@ class GpuProgram(ABC, Generic[D]):
         self.fault: GpuBuffer = device.buffer(FAULT.itemsize) if self._culprits else None
 
         sizes = [view.buffer.nbytes for view in (*graph.inputs, *graph.outputs)] + graph.slot_bytes
-        self._sizes = Table.of([*sizes, *(view.buffer.size for view in graph.outputs)])
+        self._sizes = Formulas.of([*sizes, *(view.buffer.size for view in graph.outputs)])
         # By place: the outputs that are written in place, and their inputs.
         self.in_place = {len(graph.inputs) + output: source for output, source in graph.in_place.items()}
         self._outputs = range(len(graph.inputs), len(graph.inputs) + len(graph.outputs))
@@ -154,7 +154,7 @@ class GpuProgram(ABC, Generic[D]):
             for part in reversed([part for submit in submits for part in submit]) if len(submits) > 1 else ():
                 start = self.steps[part.number].bounds_word
                 parameters[start : start + 2] = part.bounds
-        sizes, grids = self._sizes.at(bound).tolist(), choices.tobytes() + workgroups.tobytes()
+        sizes, grids = self._sizes.at(bound), choices.tobytes() + workgroups.tobytes()
         count = len(sizes) - len(self._outputs)
         return partial(self._run, Schedule(parameters, work, submits, grids, sizes[:count], sizes[count:]))
 

@@ -1,18 +1,21 @@
 """Many sizes as plain data: formulas over numbered values, which need no `Symbolic` to be worked out.
 
-A table remembers its last shape. At the next it works out only the distinct sizes that depend on a dimension
-which has changed, so a decoder's new length costs nothing for the steps that do not see it.
+They remember their last shape. At the next they work out only the distinct sizes that depend on a dimension
+which has changed, so a decoder's new length costs nothing for the steps that do not see it. Their memory is
+replaced whole and never changed, so threads need no lock.
 """
 
 import operator
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from .dtypes import Array
-from .sizes import Atom, Bound, Guard, Relation, Size, Symbolic, dimensions_of, wrapped
+from .sizes import Atom, Bound, Guard, Relation, Size, Symbolic, dimensions_of, key, wrapped
 
 _MOST_UPDATES = 16  # sets of dimensions that have changed together
 
@@ -43,63 +46,45 @@ class _Check:
         return 0
 
 
-class _Update(NamedTuple):
-    """What to do when some of the dimensions change."""
-
-    formulas: list[tuple[int, Formula]]  # each with the number of its value
-    shown: list[int]  # the values among those that are in the table
-    places: Array
-    picks: Array  # for each place, one of `shown`
-
-
 @dataclass(eq=False)
-class Table:
+class Formulas:
     """Its values are the dimensions', and then one for each formula, which reads only earlier ones."""
 
     dimensions: list[str]
     formulas: list[Formula]
-    fixed: Array  # the sizes, with 0 for those that are free
-    places: Array  # of the free ones
-    numbers: Array  # of their values
+    results: list[int]  # the numbers of the values that it gives
 
     def __post_init__(self) -> None:
-        self.fixed.flags.writeable = False
-        self._updates: dict[tuple[bool, ...], _Update] = {}
-        # Replaced whole and never changed, so that threads need no lock.
-        self._last: tuple[Sequence[int | None], list[int], Array]
-        self._last = (
-            [None] * len(self.dimensions),
-            [0] * (len(self.dimensions) + len(self.formulas)),
-            self.fixed,
-        )
+        self._updates: dict[tuple[bool, ...], list[tuple[int, Formula]]] = {}  # by the dimensions that change
+        self._last: tuple[list[int] | None, list[int], list[int]] = None, [], []
 
     @staticmethod
-    def of(sizes: Sequence[Size], guards: Sequence[Guard] = ()) -> "Table":
+    def of(sizes: Iterable[Size], guards: Sequence[Guard] = ()) -> "Formulas":
         """The guards come first and in order, since one may keep what follows from dividing by zero."""
-        free = {place: size for place, size in enumerate(sizes) if isinstance(size, Symbolic)}
-        distinct = {size.key: size for size in free.values()}
+        sizes = list(sizes)
+        distinct = {key(size): size for size in sizes}
         writer = _Writer(dimensions_of(*distinct.values(), *(size for size, _, _ in guards)))
         for size, relation, outcome in guards:
             writer.add(_Check(relation, outcome), [size])
-        numbers = {key: writer.add(None, [size]) for key, size in distinct.items()}
-        return Table(
-            writer.dimensions,
-            writer.formulas,
-            np.array([0 if isinstance(size, Symbolic) else size for size in sizes], np.int64),
-            np.array(list(free), np.intp),
-            np.array([numbers[size.key] for size in free.values()], np.intp),
-        )
+        numbers = {name: writer.add(None, [size]) for name, size in distinct.items()}
+        return Formulas(writer.dimensions, writer.formulas, [numbers[key(size)] for size in sizes])
 
-    def at(self, bound: Bound) -> Array:
-        """The sizes in int64, read-only. Raises `Mismatch` unless the guards hold."""
+    def at(self, bound: Bound) -> list[int]:
+        """The sizes, in a list that must not be changed. Raises `Mismatch` unless the guards hold."""
         dimensions = list(map(bound.dimensions.__getitem__, self.dimensions))
-        before, values, sizes = self._last
+        before, values, results = self._last
         if dimensions == before:
-            return sizes
-        changed = tuple(map(operator.ne, dimensions, before))
-        update = self._updates.get(changed) or self._update(changed)
-        values = dimensions + values[len(dimensions) :]
-        for number, (function, arguments) in update.formulas:
+            return results
+        update: Iterable[tuple[int, Formula]]
+        if before is None:
+            values, update = dimensions + [0] * len(self.formulas), enumerate(self.formulas, len(dimensions))
+        else:
+            changed = tuple(map(operator.ne, dimensions, before))
+            values, update = (
+                dimensions + values[len(before) :],
+                self._updates.get(changed) or self._update(changed),
+            )
+        for number, (function, arguments) in update:
             totals = []
             for terms in arguments:  # plain loops, which are the fastest
                 total = 0
@@ -109,33 +94,60 @@ class Table:
                     total += factor
                 totals.append(total)
             values[number] = function(*totals) if function else total
-        try:
-            shown = np.array([values[number] for number in update.shown], np.int64)
-        except OverflowError:
-            shown = np.array([wrapped(values[number]) for number in update.shown], np.int64)
-        sizes = sizes.copy()
-        sizes[update.places] = shown[update.picks]
-        sizes.flags.writeable = False
-        self._last = dimensions, values, sizes
-        return sizes
+        results = list(map(values.__getitem__, self.results))
+        self._last = dimensions, values, results
+        return results
 
-    def _update(self, changed: tuple[bool, ...]) -> _Update:
+    def _update(self, changed: tuple[bool, ...]) -> list[tuple[int, Formula]]:
         is_stale = list(changed)
         for _, arguments in self.formulas:
             is_stale.append(any(is_stale[n] for terms in arguments for _, others in terms for n in others))
-        formulas = [pair for pair in enumerate(self.formulas, len(changed)) if is_stale[pair[0]]]
-        stale = np.array(is_stale)[self.numbers]
-        shown, picks = np.unique(self.numbers[stale], return_inverse=True)
-        update = _Update(formulas, shown.tolist(), self.places[stale], picks)
+        update = [pair for pair in enumerate(self.formulas, len(changed)) if is_stale[pair[0]]]
         self._updates = (self._updates if len(self._updates) < _MOST_UPDATES else {}) | {changed: update}
         return update
+
+
+@dataclass(eq=False)
+class Table:
+    """A long array of sizes, of which few are free, and fewer distinct."""
+
+    fixed: Array  # with 0 for each size that is free
+    distinct: Formulas
+    places: list[Array]  # of each of those
+
+    def __post_init__(self) -> None:
+        self._last = [0] * len(self.places), self.fixed
+
+    @staticmethod
+    def of(sizes: Sequence[Size]) -> "Table":
+        places: defaultdict[str, list[int]] = defaultdict(list)
+        for place, size in enumerate(sizes):
+            if isinstance(size, Symbolic):
+                places[size.key].append(place)
+        return Table(
+            np.array([0 if isinstance(size, Symbolic) else size for size in sizes], np.int64),
+            Formulas.of(sizes[each[0]] for each in places.values()),
+            [np.array(each, np.intp) for each in places.values()],
+        )
+
+    def at(self, bound: Bound) -> Array:
+        """The sizes, in an array of int64 that must not be changed."""
+        distinct, (before, sizes) = self.distinct.at(bound), self._last
+        if distinct != before:
+            sizes = sizes.copy()
+            for places, size in compress(
+                zip(self.places, distinct, strict=True), map(operator.ne, distinct, before)
+            ):
+                sizes[places] = wrapped(size)
+            self._last = distinct, sizes
+        return sizes
 
 
 class _Writer:
     def __init__(self, dimensions: Iterable[str]) -> None:
         self.dimensions = sorted(dimensions)
         self.formulas: list[Formula] = []
-        self._atoms = {key: number for number, key in enumerate(self.dimensions)}
+        self._atoms = {name: number for number, name in enumerate(self.dimensions)}
 
     def add(self, function: Callable[..., int] | None, arguments: Sequence[Size]) -> int:
         """Returns the number of its value."""

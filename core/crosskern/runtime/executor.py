@@ -6,11 +6,12 @@ import threading
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import partial
 from weakref import WeakSet
 
 import numpy as np
 
+from ..ir.dtypes import Array
 from ..ir.errors import DeviceError
 from ..ir.tables import Mismatch
 from ..ir.views import View
@@ -31,6 +32,12 @@ def _exact_shapes(values: Sequence[Value]) -> list[Dimensions]:
 
 def _key(values: Sequence[Value]) -> tuple[object, ...]:
     return tuple((value.shape, value.dtype) for value in values)
+
+
+def _drawn(draws: dict[int, Array], target: Target, number: int) -> Array:
+    if number not in draws:
+        draws[number] = np.frombuffer(target.random_bytes(8), np.uint32).copy()
+    return draws[number]
 
 
 @dataclass(eq=False)
@@ -66,7 +73,7 @@ class Executor:
     def prepare(self, values: Sequence[Value], resident: bool = False) -> tuple[Binding, Sequence[Value]]:
         """Find or build a plan, and run all but its last segment. Returns that segment, and its inputs."""
         # Drawn once for all plans: redrawing after a failed guard would bias the random numbers.
-        entropy = cache(lambda number: np.frombuffer(self.target.random_bytes(8), np.uint32).copy())
+        entropy = partial(_drawn, {}, self.target)
         tried: list[Plan] = []
         while True:
             for plan in (plan for plan in self.plans if plan not in tried):

@@ -105,7 +105,7 @@ class Segmenter:
         ends = () if self._target.is_nested else self._ends
         return compiled(graph, list(outputs), self._target, self.builder.scope, ends, is_last)
 
-    def _break_at(self, wanted: Sequence[View]) -> None:
+    def _break_at(self, wanted: Sequence[View], is_read: bool = False) -> None:
         """Compute these now, and keep whatever else of that work may be used again."""
         nodes = self._pending(wanted)
         used = self._used_later(nodes) if nodes else set()
@@ -121,8 +121,13 @@ class Segmenter:
         # A kernel's outputs are kept together, since another run of it might order its atomics otherwise.
         used.update(view.buffer for node in nodes if node.other_outputs for view in node.outputs)
         kept = {v.buffer: View.whole(v.buffer) for n in nodes for v in n.outputs if v.buffer in used}
-        self.stages.append(self._segment(nodes, {buffer.number: view for buffer, view in kept.items()}))
-        self.stages[-1](self._progress)
+        segment = self._segment(nodes, {buffer.number: view for buffer, view in kept.items()})
+        # If all that it leaves is read back, one trip to the device does for both.
+        segment.is_read = is_read and kept.keys() <= {
+            view.buffer for view in wanted if view.dtype.kind in "iub"
+        }
+        self.stages.append(segment)
+        segment(self._progress)
         self._ready |= kept
 
     def _used_later(self, nodes: Sequence[Node]) -> set[Buffer]:
@@ -134,7 +139,7 @@ class Segmenter:
     @_running_stages()
     def read(self, buffers: Sequence[Buffer]) -> list[Array]:
         if any(buffer not in self._ready for buffer in buffers):
-            self._break_at(list(map(View.whole, buffers)))
+            self._break_at(list(map(View.whole, buffers)), is_read=True)
         found = []
         for buffer in buffers:
             dimensions = list(map(self._dimension, words_of(self._progress.values[buffer.number])))

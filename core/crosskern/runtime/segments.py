@@ -15,7 +15,7 @@ from ..ir.dtypes import OBJECT, DType, as_plain
 from ..ir.errors import Unsupported
 from ..ir.graph import Graph
 from ..ir.sizes import Bound, Guard, Scope, Shape, dimensions_of, key
-from ..ir.tables import Mismatch, Table
+from ..ir.tables import Formulas, Mismatch
 from ..ir.views import Buffer, View
 from ..passes.appends import InPlace, append_in_place
 from ..passes.coded import has_coded
@@ -58,19 +58,19 @@ class Binding:
 class Shapes:
     """Many shapes, of which few differ."""
 
-    table: Table
-    ranks: list[int]  # of the distinct ones, which lie end to end in the table
+    sizes: Formulas
+    ranks: list[int]  # of the distinct ones, which lie end to end in `sizes`
     picks: list[int]
 
     @staticmethod
     def of(shapes: Iterable[Shape], guards: Sequence[Guard] = ()) -> "Shapes":
         distinct: dict[object, tuple[int, Shape]] = {}
         picks = [distinct.setdefault(tuple(map(key, shape)), (len(distinct), shape))[0] for shape in shapes]
-        table = Table.of([size for _, shape in distinct.values() for size in shape], guards)
-        return Shapes(table, [len(shape) for _, shape in distinct.values()], picks)
+        sizes = Formulas.of([size for _, shape in distinct.values() for size in shape], guards)
+        return Shapes(sizes, [len(shape) for _, shape in distinct.values()], picks)
 
     def at(self, bound: Bound, make: Callable[[Any], Any] = tuple) -> list[Any]:
-        sizes = self.table.at(bound).tolist()
+        sizes = self.sizes.at(bound)
         distinct = [make(sizes[start:end]) for start, end in pairwise(accumulate(self.ranks, initial=0))]
         return list(map(distinct.__getitem__, self.picks))
 
@@ -85,7 +85,7 @@ class Deferred:
 
     def finished(self) -> "Guarded":
         """Without a lock, which a fork could find held: threads that race compile it twice."""
-        self._finished = self._finished or Guarded(self.compile(), Table.of([], self.scope.late_guards()))
+        self._finished = self._finished or Guarded(self.compile(), Formulas.of([], self.scope.late_guards()))
         return self._finished
 
     def __call__(self, bound: Bound) -> Run:
@@ -97,7 +97,7 @@ class Guarded:
     """A program, with what compiling it has assumed."""
 
     program: Program
-    guards: Table
+    guards: Formulas
 
     def __call__(self, bound: Bound) -> Run:
         self.guards.at(bound)
@@ -141,6 +141,7 @@ class Segment:
     shapes: Shapes  # of the outputs, under the guards that were left since the segment before
     program: Program
     growing: Growing | None = None
+    is_read: bool = False  # whether, as a stage, it leaves its outputs on the host
     # What it was made from. No run needs these.
     graph: Graph = field(init=False, repr=False)
     results: Sequence[View] = field(init=False, repr=False)
@@ -168,7 +169,7 @@ class Segment:
     def __call__(self, progress: Progress) -> None:
         """Run it as a stage. Its outputs' names are then the numbers of their buffers."""
         binding, inputs = self.bind(progress)
-        progress.values.update(binding(inputs, True))
+        progress.values.update(binding(inputs, not self.is_read))
 
 
 def _bind(
@@ -218,7 +219,7 @@ def compiled(
     elif graph.nodes:
         program = backend.compile(graph, target.threads)
     if passes_bits:
-        program = _passing_bits(program, [view.dtype for view in _tensors(outside.outputs)])
+        program = _PassingBits(program, [view.dtype for view in _tensors(outside.outputs)])
     if passes_objects:
         program = _passing_objects(program, outside)
     guards = scope.new_guards()
@@ -244,14 +245,19 @@ def _tensors(views: Iterable[View]) -> tuple[View, ...]:
     return tuple(view for view in views if view.dtype != OBJECT)
 
 
-def _passing_bits(program: Program, dtypes: Sequence[DType]) -> Program:
+@dataclass(frozen=True)
+class _PassingBits:
     """Takes host arrays of coded types to a program as their bits, and gives its outputs these types."""
 
-    def run(inner: Run, inputs: Sequence[Any], resident: bool) -> list[Any]:
-        results = inner([as_plain(v) if isinstance(v, np.ndarray) else v for v in inputs], resident)
-        return [r if resident else r.view(dtype) for r, dtype in zip(results, dtypes, strict=True)]
+    program: Program
+    dtypes: Sequence[DType]
 
-    return lambda bound: partial(run, program(bound))
+    def __call__(self, bound: Bound) -> Run:
+        return partial(self._run, self.program(bound))
+
+    def _run(self, run: Run, inputs: Sequence[Any], resident: bool) -> list[Any]:
+        results = run([as_plain(v) if isinstance(v, np.ndarray) else v for v in inputs], resident)
+        return [r if resident else r.view(dtype) for r, dtype in zip(results, self.dtypes, strict=True)]
 
 
 def _passing_objects(program: Program, graph: Graph) -> Program:

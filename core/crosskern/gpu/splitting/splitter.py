@@ -16,7 +16,7 @@ from ...ir.graph import Graph, Node, writers
 from ...ir.lowering import unrepeated
 from ...ir.primitives import Gather, Iota, Map, Scatter
 from ...ir.sizes import Bound, Size, derived, is_fixed, key, same
-from ...ir.tables import Table
+from ...ir.tables import Formulas
 from ...ir.views import Buffer, View
 from . import halves
 from .cuts import Cut, cuts
@@ -51,10 +51,10 @@ class Splitter:
         self.graph, self.limit = graph, limit
         self.constant_pieces: dict[Buffer, list[Buffer]] = {}
         self.constant_copies: dict[tuple[object, ...], View] = {}
-        self._bytes = Table.of([buffer.nbytes for buffer in graph.places])
+        self._bytes = Formulas.of({key(buffer.nbytes): buffer.nbytes for buffer in graph.places}.values())
 
     def is_needed(self, bound: Bound) -> bool:
-        return bool(self._bytes.at(bound).max(initial=0) > self.limit)
+        return max(self._bytes.at(bound), default=0) > self.limit
 
     def at(self, bound: Bound) -> Split:
         return _Splitting(self, bound).split()

@@ -19,7 +19,7 @@ def started(backend, layers):
     """After a prompt, with room for some tokens."""
     model = ck.load(decoder("grouped", layers), backend=backend)
     cache = blank_cache(model)
-    for count in 17, 4, 1:
+    for count in 17, 4, 1, 1:
         cache = cache_of(model.run(step_feeds(cache, count)))
     return model, cache
 

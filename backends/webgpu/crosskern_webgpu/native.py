@@ -24,7 +24,8 @@ class Pass:
 
     def __init__(self, dispatches: Sequence[tuple[Any, Any, int, int]]) -> None:
         self.dispatches = dispatches  # which own the handles
-        self._pipelines, self._groups = ([each[part]._internal for each in dispatches] for part in (0, 1))
+        self._pipelines = [pipeline._internal for pipeline, _, _, _ in dispatches]
+        self._groups = [group._internal for _, group, _, _ in dispatches]
         self._columns, self._rows = ([each[part] for each in dispatches] for part in (2, 3))
 
     def record(self, encoder: Any) -> None:

@@ -31,6 +31,7 @@ from .device import Device
 from .dispatch import Dispatch
 from .planning import basics
 from .planning.attention import attention_dispatch, has_attention_kernel, lower_attention
+from .planning.bundles import Bundle, bundle_dispatch
 from .planning.low_bits import quantized_dispatch
 from .planning.products import can_tile, lower_product, product_dispatch
 from .planning.scans import Chunks, chunks_dispatch, lower_scan
@@ -117,6 +118,8 @@ class GpuBackend(backend.Backend):
                 return basics.reduce_dispatch(node, primitive, tuned)
             case Attention() as primitive:
                 return attention_dispatch(node, primitive, self.gpu)
+            case Bundle() as primitive:
+                return bundle_dispatch(node, primitive)
             case Chunks() as primitive:
                 return chunks_dispatch(node, primitive)
             case Merge() as primitive:

@@ -95,7 +95,7 @@ class Dispatch:
 
         sizes = tuple((name, named(name, size)) for name, size in self.sizes.items())
         for index, view in enumerate(self.views):
-            if self.passes_shapes or index == len(self.views) - 1:
+            if self.passes_shapes or index >= len(self.views) - self.outputs:
                 named(f"size{index}", view.shape)
             named(f"offset{index}", view.offset)
             named(f"stride{index}", view.strides)

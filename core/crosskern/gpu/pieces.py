@@ -17,6 +17,7 @@ from .buffers import Read
 from .device import Device
 from .dispatch import Dispatch
 from .faults import require_sound
+from .planning.bundles import bundled
 from .program import GpuProgram
 from .splitting.splitter import Split, Splitter, stretches
 
@@ -90,7 +91,9 @@ class SplittingProgram:
         if not self._splitter.is_needed(bound):
             if self._whole is None:
                 with self._device.opened(), self._device.lock:
-                    self._whole = self._whole or self._program(self._graph)
+                    # Bundles are kernels of their own, which only a decoder's many small runs repay.
+                    graph = bundled(self._graph) if self._graph.in_place else self._graph
+                    self._whole = self._whole or self._program(graph)
             return self._whole(bound)
         with self._device.opened(), self._device.lock:
             if self._latest is None or not self._latest[0].holds(bound):

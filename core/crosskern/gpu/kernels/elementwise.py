@@ -43,6 +43,17 @@ def map(out: Strided, *operands: Strided, result: Fused, turns: int, strips: Int
             out[place] = values
 
 
+def maps(last: Strided, *views: Strided, results: Sequence[Fused], parts: Sequence[tuple[Int, ...]]) -> None:
+    """Each of several outputs has some of the workgroups."""
+    number = thread_number()
+    for out, result, part in zip([*views, last][-len(results) :], results, parts, strict=True):
+        strips, count, workgroups = part
+        if within(number, count):
+            place = strip_at(number, out.shape, strips, out.lanes)
+            out[place] = result(place)
+        number -= workgroups * THREADS
+
+
 def transposing_map(out: Strided, x: Strided, *, result: Fused, side: int, down: Int, across: Int) -> None:
     """A square tile goes through shared memory: it is read down its columns, and written along its rows."""
     tile = shared((side, side + 1), out.dtype)  # one wider, so that a column spreads over all the banks

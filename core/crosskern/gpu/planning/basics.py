@@ -26,7 +26,7 @@ def map_dispatch(node: Node, primitive: Map, tuned: bool, is_compact: bool) -> D
     views = in_output_order([*node.operands, node.output], at_least=1)
     constants = Constants()
     result = constants.formula(primitive.result)
-    if tuned and (moved := _as_transposition(views)):
+    if tuned and (moved := as_transposition(views)):
         *outer, rows, columns = moved[-1].shape
         down, across = ceil_div(rows, _TRANSPOSED_TILE), ceil_div(columns, _TRANSPOSED_TILE)
         tiles = product(outer) * down * across
@@ -43,7 +43,7 @@ def map_dispatch(node: Node, primitive: Map, tuned: bool, is_compact: bool) -> D
     return Dispatch(views, [launch], constants.bits, sizes, lanes)
 
 
-def _as_transposition(views: list[View]) -> list[View] | None:
+def as_transposition(views: list[View]) -> list[View] | None:
     """If the one operand is dense along another axis than the output, the views with it second last."""
     if len(views) == 2 and not views[0].repeats_along(-1):
         axis = views[0].order[-1]
@@ -75,11 +75,13 @@ def iota_dispatch(node: Node) -> Dispatch:
 
 _TEAMS_ALONG = 8, 32, THREADS
 _TEAMS_ACROSS = 4, 16, 64, THREADS
+_FEW_ROWS = 16
 _BUSY = 2**16  # threads that keep a large GPU's memory busy
 
 
 def _team_along(rows: int, strips: int) -> int:
-    return 0 if strips <= 32 else 1 if strips <= 1024 else 2
+    """With few rows, as in decoding, all that counts is how many loads a thread waits for in turn."""
+    return 0 if strips <= 32 else 1 if strips <= (1024 if rows > _FEW_ROWS else 128) else 2
 
 
 def _team_across(rows: int, length: int) -> int:

@@ -26,11 +26,11 @@ def test_explain_shows_the_fused_step(compiling_backend):
     assert "float32[5, 4], strides [4, 1], in output 0" in text
 
 
-def test_explain_shows_slots_and_cuts(compiling_backend):
+def test_explain_shows_slots_and_breaks(compiling_backend):
     model = ck.compile(lambda x: ops.nonzero(ops.softmax(ops.softmax(x), axis=0)), backend=compiling_backend)
     text = model.explain({"x": values(20, 30)})
     assert "in slot 0" in text
-    assert "the plan is cut here" in text
+    assert "the graph breaks here" in text
 
 
 def test_profile_counts_bytes_and_operations(compiling_backend, tmp_path):

@@ -48,7 +48,7 @@ class Explainer(Observer):
 
     @property
     def text(self) -> str:
-        between = "\n\nthe plan is cut here\n\n"
+        between = "\n\nthe graph breaks here\n\n"
         sources = (
             f"\n\nthe source of step {step}:\n\n{text}" for text, step in self._sources.items() if text
         )

@@ -222,6 +222,12 @@ def test_numpy_functions_give_numpy_results(function):
     assert_equal(np.array([found]), np.array([expected]))
 
 
+@pytest.mark.parametrize("function", [np.ma.transpose, lambda x: np.ma.reshape(x, (4, 6), order="F")])
+def test_the_functions_for_masked_arrays_give_those(function):
+    assert type(found := function(tensor(X))) is np.ma.MaskedArray
+    assert_equal(found.data, function(X))
+
+
 def test_numpy_reads_the_shape_and_type_of_a_traced_tensor():
     def function(x):
         return x + np.ones(np.shape(x), np.result_type(x))

@@ -3,10 +3,15 @@
 Left alone, `np.mean` and its like would call the tensor's method of that name, and give a tensor.
 """
 
-from collections.abc import Collection, Sequence
-from typing import Any
+import sys
+from collections.abc import Callable, Collection, Sequence
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class _BareTensor:
@@ -27,6 +32,18 @@ for _name in "array", "bool", "float", "int", "len", "iter", "getitem", "eq", "n
 for _name in "add", "sub", "mul", "truediv", "matmul":
     _forward(f"__{_name}__")
     _forward(f"__r{_name}__")
+
+
+def hidden_from_masked_arrays(method: Callable[P, T]) -> Callable[P, T]:
+    """`np.ma` has no `__array_function__`. It tries the method, and converts only what lacks one."""
+
+    @wraps(method)
+    def guarded(*args: P.args, **kwargs: P.kwargs) -> T:
+        if sys._getframe(1).f_globals.get("__name__") == "numpy.ma.core":
+            raise AttributeError(method.__name__)
+        return method(*args, **kwargs)
+
+    return guarded
 
 
 def call_on_host(

@@ -17,7 +17,7 @@ from ..ir.errors import InvalidArgument, Unsupported, blamed_on
 from ..ir.views import View
 from ..runtime import selection
 from ..runtime.values import Resident, Value, as_array, on_host
-from .numpy_functions import call_on_host
+from .numpy_functions import call_on_host, hidden_from_masked_arrays
 
 Axes: TypeAlias = int | Sequence[int] | None
 
@@ -125,10 +125,12 @@ class Tensor:
         """Converted as by `ops.cast`. A tensor never changes, so `copy` makes no difference."""
         return _call("cast", self, to=dtype)
 
+    @hidden_from_masked_arrays
     def reshape(self, *shape: int | Sequence[int]) -> Tensor:
         """The same elements in another shape, one of whose sizes may be -1."""
         return _call("reshape", self, _as_one(shape), allowzero=True)
 
+    @hidden_from_masked_arrays
     def transpose(self, *axes: Axes) -> Tensor:
         """With its axes in this order, by default reversed."""
         return _call("transpose", self, perm=_as_one(axes) if axes else None)

@@ -1,6 +1,7 @@
 """A user's operator is the equal of those in `ck.ops`."""
 
 import pickle
+import threading
 from functools import partial
 
 import numpy as np
@@ -10,6 +11,7 @@ import crosskern as ck
 from crosskern import lang, ops
 from tests.arrays import assert_close, assert_equal, values
 from tests.models import parsed
+from tests.plans import recorded_plans
 
 IMAGE = values(1, 2, 5, 6)
 
@@ -152,3 +154,50 @@ def test_a_model_may_be_called_in_a_trace(backend):
         assert_close(model(x), (x + 1) * np.arange(3, dtype="f4") / 2)
     with pytest.raises(ck.InvalidArgument, match="the input 'x' has shape"):
         model(values(2, 2))
+
+
+@ck.operator
+def applying(x, *, function):
+    return function(x)
+
+
+class Gain:
+    def __init__(self, gain, lock=None):
+        self.gain, self.lock = gain, lock
+
+    def __call__(self, x):
+        return x * self.gain
+
+    def __repr__(self):
+        return "a gain"
+
+
+def gain_kernel(gain):
+    @ck.kernel
+    def times(x, y):
+        y[lang.index()] = x[lang.index()] * gain
+
+    return partial(times, out=ck.Spec((3,), "float32"))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        Gain,
+        gain_kernel,
+        lambda gain: Gain(gain, threading.Lock()),
+        lambda gain: Gain(ck.tensor(np.float32(gain), backend="reference")),
+        lambda gain: ck.operator(lambda x: x * gain),
+        lambda gain: ck.compile(lambda x: x * gain, backend="reference"),
+    ],
+)
+def test_attributes_that_print_alike_have_their_own_plans(make):
+    for gain in 2, 3:
+        assert_equal(applying(values(3), function=make(gain), backend="reference"), values(3) * gain)
+
+
+def test_an_attribute_counts_by_what_it_holds_now(monkeypatch):
+    plans, function = recorded_plans(monkeypatch), Gain(0)
+    for function.gain in 5, 7, 5:
+        assert_equal(applying(values(3), function=function, backend="reference"), values(3) * function.gain)
+    assert len(plans) == 2

@@ -77,17 +77,17 @@ def plain(static: Any) -> Any:
     return static
 
 
-def frozen(value: Any) -> object:
+def frozen(value: Any, described: Callable[[Any], Hashable] = repr) -> object:
     """Equal only for values that every definition treats alike; 1, 1.0 and True are not."""
     if type(value) in (int, str):
         return value
     if type(value) in (list, tuple):
-        return tuple(map(frozen, value))
+        return tuple([frozen(item, described) for item in value])
     if type(value) is dict:
-        return dict, frozen(tuple(value.items()))
+        return dict, frozen(tuple(value.items()), described)
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:
         return value.dtype, value.shape, value.tobytes()
-    return type(value), repr(value.tolist() if isinstance(value, np.ndarray) else value)
+    return type(value), described(value.tolist() if isinstance(value, np.ndarray) else value)
 
 
 @dataclass

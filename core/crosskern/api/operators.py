@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+import io
+import pickle
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
+from types import FunctionType, ModuleType
 from typing import Annotated, Any, TypeVar
 
 from ..definitions.builder import emit
@@ -24,6 +27,8 @@ from ..runtime import selection
 from ..runtime.executor import Executor
 from ..runtime.support import Target
 from .calls import FUNCTIONS, cached, eager_operands, frozen, plain
+from .kernels import Kernel
+from .model import Model
 from .snapshots import Snapshots
 from .tensor import Tensor, wrap
 from .tracing import Tracer, active
@@ -124,7 +129,7 @@ class OwnOperator:
 
         def taken(is_input: bool, value: Any) -> Any:
             if not (isinstance(value, Tensor) or (is_input and is_operand(value))):
-                return plain(value)
+                return plain(value) if is_array(value) or isinstance(value, Iterator) else value
             operands.append(value)
             return _Operand(len(operands) - 1)
 
@@ -179,7 +184,8 @@ class OwnOperator:
     def _run(self, template: inspect.BoundArguments, operands: Sequence[Any], backend: str | None) -> Any:
         target, values = eager_operands({f"input {n}": value for n, value in enumerate(operands)}, backend)
         specs = ((value.shape, value.dtype) for value in values)
-        name = self, self._implementations.get(target.family), target, frozen(template.arguments), *specs
+        attributes = frozen(template.arguments, _state)
+        name = self, self._implementations.get(target.family), target, attributes, *specs
 
         def planned() -> tuple[Executor, list[Any]]:
             structure: list[Any] = []
@@ -209,6 +215,26 @@ def operator(definition: Callable[..., Any]) -> OwnOperator:
 
 def is_array(value: Any) -> bool:
     return (hasattr(value, "__array__") or hasattr(value, "__dlpack__")) and not isinstance(value, type)
+
+
+def _state(attribute: Any) -> Hashable:
+    """All that it holds now. A repr may leave that out, or be the same for two functions."""
+    if attribute is None or type(attribute) in (bool, float, _Operand):
+        return repr(attribute)
+    contents, functions = io.BytesIO(), []
+
+    class Describer(pickle.Pickler):
+        def persistent_id(self, part: Any) -> int | None:
+            if not isinstance(part, FunctionType | type | ModuleType | Kernel | OwnOperator | Model):
+                return None
+            functions.append(part)
+            return len(functions)
+
+    try:
+        Describer(contents).dump(attribute)
+    except Exception:  # an object may refuse with any error
+        return object()  # equal to nothing, so the call is traced anew
+    return contents.getvalue(), *functions
 
 
 def _filled(template: Any, tensors: Sequence[Any]) -> Any:

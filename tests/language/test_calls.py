@@ -1,9 +1,11 @@
 """Calling a user's kernel: its arguments, and all the places where it works."""
 
+import enum
 import linecache
 import pickle
 import subprocess
 import sys
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -149,6 +151,72 @@ def test_what_it_closes_over_is_read_at_the_first_call(backend):
     assert_equal(look_up(out=like(expected), backend=backend), expected)
     table[:], settings.gain, steps[0] = 0, 0, 0
     assert_equal(look_up(out=ck.Spec((2,), "int64"), backend=backend), expected[:2].astype("int64"))
+
+
+def test_tuples_and_enums_compare_by_value(backend):
+    Mode, odd = enum.IntEnum("Mode", "ADD SUBTRACT"), {1, 3}
+
+    @ck.kernel
+    def matching(y, *, mode):
+        i, j = lang.index()
+        y[i, j] = (lang.index() == (1, 2)) + 2 * (j in odd) + 4 * ((i, j) not in ((0, 0), (1, 1)))
+        y[i, j] += 8 * (y.shape != (2, 4)) + 16 * (mode == Mode.SUBTRACT) + 32 * (i == Mode.ADD)
+
+    found = matching(out=ck.Spec((2, 4), "int32"), mode=Mode.SUBTRACT, backend=backend)
+    assert found.tolist() == [[16, 22, 20, 22], [52, 50, 53, 54]]
+
+
+def test_a_helper_reads_the_attributes_of_an_object_that_it_is_passed():
+    settings = SimpleNamespace(gain=2, bias=1)
+
+    def amplified(config, value):
+        return config.gain * value
+
+    @ck.kernel
+    def amplify(y, *, other: lang.Const, last: lang.Const):
+        y[0] = last(other, amplified(settings, 1) + amplified(other, 10))
+
+    for each in amplify, pickle.loads(pickle.dumps(amplify)):
+        options = {"other": SimpleNamespace(gain=3, shift=100), "last": lambda config, v: v + config.shift}
+        assert each(out=ck.Spec((1,), "int32"), backend="reference", **options).tolist() == [132]
+
+
+def test_a_table_keeps_what_only_int64_holds():
+    table = np.array([[1, -(2**40)]])
+
+    @ck.kernel
+    def look_up(y):
+        (i,) = lang.index()
+        y[i] = table[0, i] * (table.size + table.ndim)
+
+    assert_equal(look_up(out=ck.Spec((2,), "int64"), backend="reference"), table[0] * 4)
+
+
+def test_lambdas_may_share_a_line():
+    @ck.kernel
+    def composed(y, *, steps: lang.Const):
+        y[0] = steps[0](steps[1](steps[2](1)))
+
+    steps = lambda v: v + 1, lambda v: v * 10, (lambda k: lambda v: v - k)(5)
+    assert composed(out=ck.Spec((1,), "int32"), steps=steps, backend="reference").tolist() == [-39]
+
+
+def test_a_keyword_for_a_positional_parameter_is_not_ignored():
+    @ck.kernel
+    def fill(y, value=3):
+        y[0] = value
+
+    with pytest.raises(ck.InvalidArgument, match=r"^fill: value is given by name.*after a `\*`"):
+        fill(out=ck.Spec((1,), "int32"), value=5)
+
+
+def test_check_takes_a_kernels_inputs_by_name():
+    @ck.kernel
+    def take(x, where, y):
+        y[lang.index()] = x[where[lang.index()]]
+
+    inputs = {"where": np.int32([2, 0]), "x": values(3)}
+    assert ck.check(partial(take, out=ck.Spec((2,), "float32")), inputs, backends=["cpu"]).ok
 
 
 def test_in_custom_ops(backend):

@@ -24,7 +24,7 @@ def written(body):
     )
     name = f"<kernel {hash(text)}>"
     linecache.cache[name] = len(text), None, text.splitlines(True), name
-    exec(compile(text, name, "exec"), names := {"lang": lang, "math": math, "np": np})
+    exec(compile(text, name, "exec"), names := {"lang": lang, "math": math, "np": np, "TABLE": np.eye(2)})
     [(number, line)] = [(n, line.strip()) for n, line in enumerate(text.splitlines(), 1) if "#!" in line] or [
         (0, "")
     ]
@@ -108,6 +108,38 @@ def test_a_refusal_quotes_the_line(body, backend):
     kernel, line = written(body)
     with pytest.raises(ck.Error, match=f"^faulty: .*{REFUSED[body]}") as caught:
         kernel(X, out=OUT, workgroup=(8,), backend=backend)
+    assert str(caught.value).endswith(line)
+
+
+# Python would run each of these, and mean something else.
+MISLEADING = {
+    "return x[i] * 2 #!": "expected a store in an output",
+    "y = x[i] * 2 #!": "y is an output and gets a number",
+    "lang.barrier #!": "does nothing",
+    "y[i] == 1 #!": "does nothing",
+    "y[i] = (i > 0) is True #!": "expected `==`",
+    "y[i] = lang.index() == 0 #!": "two numbers, or two tuples",
+    "y[i] = i != 'one' #!": "two numbers, or two tuples",
+    "y[i] = i in range(2) #!": "expected a tuple",
+    "y[i] = x[i] * x #!": "gets the array x",
+    "y[i] = (TABLE[0] * 2)[0] #!": "gets the table",
+    "y[i] = (TABLE[0][:1] + TABLE[1][:1])[0] #!": "gets the table",
+    "y[i] = TABLE[:, 1][0] #!": "expected a number",
+    "y[i] = 1 if TABLE[0] else 2 #!": "tests a table",
+    "y[i] = np.random == np.linalg #!": "gets an object",
+    "y[i] = 1 if np.random else 2 #!": "cannot test an object",
+    "y[i] = math.sqr(2) #!": ".sqr is not defined",
+    "y[i] = max(i, 1, key=abs) #!": "max gets key",
+    "for k in reversed(range(i)): #!\n    pass": "known only at run time",
+    "print(x[i + 8]) #!": "out of range",
+}
+
+
+@pytest.mark.parametrize("body", MISLEADING)
+def test_what_would_mislead_is_refused(body):
+    kernel, line = written(body)
+    with pytest.raises(ck.Error, match=f"^faulty: .*{MISLEADING[body]}") as caught:
+        kernel(X, out=OUT, backend="reference")
     assert str(caught.value).endswith(line)
 
 

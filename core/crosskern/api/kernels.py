@@ -57,6 +57,7 @@ class Kernel:
                 )
             if parameter.kind != parameter.KEYWORD_ONLY and _is_const(parameter.annotation):
                 raise InvalidArgument(f"{parameter.name} is a positional Const; expected it after a `*`")
+        self._arrays = [p.name for p in parameters if p.kind < p.VAR_POSITIONAL]
         self._constants = {p.name for p in parameters if _is_const(p.annotation)}
         # The text is read now, while it is the function's own. What it names is read at the first call.
         self._uncaptured: tuple[FunctionType, Routine] | None = function, source.read(function)
@@ -66,15 +67,16 @@ class Kernel:
     def _routine(self) -> Routine:
         with source.lock:
             if self._uncaptured:
-                self._captured, self._uncaptured = self._capture.routine(*self._uncaptured), None
+                self._captured, self._uncaptured = self._capture.kernel(*self._uncaptured), None
         return self._captured
 
     def __getstate__(self) -> dict[str, Any]:
-        routine = Capture().routine(*self._uncaptured) if self._uncaptured else self._captured
+        capture = Capture(self._capture.attributes)
+        routine = capture.kernel(*self._uncaptured) if self._uncaptured else self._captured
         return vars(self) | {
             "_uncaptured": None,
             "_captured": routine,
-            "_capture": Capture(),
+            "_capture": Capture(capture.attributes),
             "_variants": {},
         }
 
@@ -109,6 +111,11 @@ class Kernel:
         outputs = tuple((_sizes("out's shape", spec.shape), spec.dtype) for spec in specs)
         grid = outputs[0][0] if grid is None else _sizes("grid", grid)
         signature = self._routine.signature
+        if name := next((name for name in keywords if name in self._arrays), None):
+            raise InvalidArgument(
+                f"{name} is given by name, but is positional and so an array; "
+                "expected an input by position, or a scalar whose parameter comes after a `*`"
+            )
         try:
             bound = signature.bind(*range(inputs + len(outputs)), **keywords)
         except TypeError as error:
@@ -118,6 +125,7 @@ class Kernel:
         bound.apply_defaults()
         given = {n: bound.arguments[n] for n, p in signature.parameters.items() if p.kind == p.KEYWORD_ONLY}
         scalars = {name: _scalar(name, value) for name, value in given.items() if name not in self._constants}
+        passed = self._fixed({name: keywords[name] for name in self._constants.intersection(keywords)})
         return _Launch(
             self,
             outputs,
@@ -126,17 +134,15 @@ class Kernel:
             tuple((name, dtype) for name, (dtype, _) in scalars.items()),
             tuple(word for _, words in scalars.values() for word in words),
             tuple(
-                (n, self._constant(v) if n in keywords else v)
-                for n, v in given.items()
-                if n in self._constants
+                (name, passed.get(name, value)) for name, value in given.items() if name in self._constants
             ),
         )
 
-    def _constant(self, value: Any) -> Any:
-        plain = mapped(
-            lambda leaf: int(leaf) if isinstance(leaf, Symbolic | np.signedinteger) else leaf, value
-        )
-        return self._capture.fixed(plain, self._routine.attributes)
+    def _fixed(self, constants: dict[str, Any]) -> dict[str, Any]:
+        def plain(leaf: Any) -> Any:
+            return int(leaf) if isinstance(leaf, Symbolic | np.signedinteger) else leaf
+
+        return constants and self._capture.constants({n: mapped(plain, v) for n, v in constants.items()})
 
     def _compiled(self, variant: Variant) -> Compiled:
         with source.lock:

@@ -30,11 +30,12 @@ from ..ir.errors import Error, InvalidArgument, Unsupported
 from ..ir.expressions import Expr, constant
 from ..ir.flow import influence
 from . import capture
-from .capture import Foreign, Table, with_types
+from .capture import Foreign, Outline, Table, with_types
 from .evaluator import chosen
 from .inference import Inference, Key, call_key
 from .library import meaning
-from .numbers import Array, Number, cast, whole, widened
+from .numbers import Array, Number, cast, is_number, whole, widened
+from .operands import is_for_run_time, matches, require_meaning
 from .reader import Reader
 from .source import Routine, position
 from .writer import Value, expr_of, parameter
@@ -210,21 +211,46 @@ class _CustomReader(Reader):
         shown = name if isinstance(name, str) else "an expression"
         return self._inference.assigned((self.frame.key, name), value, shown)
 
+    def bind(self, target: ast.expr, value: Any) -> None:
+        if isinstance(target, ast.Name) and len(self.frames) == 1 and is_number(value):
+            name = target.id
+            if any(output.name == name for output in self.outputs):
+                raise InvalidArgument(f"{name} is an output and gets a number; expected `{name}[...] = `")
+        super().bind(target, value)
+
+    def returned(self, value: Any) -> Any:
+        if value is not None and len(self.frames) == 1:
+            raise InvalidArgument(f"it returns {value!r}; expected a store in an output")
+        return value
+
+    def applied(self, node: ast.expr | ast.stmt, op: ast.AST, *operands: Any) -> Any:
+        self.frame.line = node.lineno
+        require_meaning(op, operands)
+        if isinstance(node, ast.Compare) and is_for_run_time(op, operands):
+            return self.typed(position(node), matches(op, *operands))
+        return super().applied(node, op, *operands)
+
     def outside(self, name: str) -> Any:
         return with_types(super().outside(name))
 
     def attribute(self, owner: Any, name: str) -> Any:
         if isinstance(owner, Foreign):
             owner.refuse()
-        known = ("shape", "ndim", "size", "dtype") if isinstance(owner, Array) else ("dtype",)
-        if isinstance(owner, Array | Number) and name not in known:
+        known: tuple[str, ...] = (
+            ("shape", "ndim", "size", "dtype") if isinstance(owner, Array) else ("dtype",)
+        )
+        known = ("shape", "ndim", "size") if isinstance(owner, Table) else known
+        if isinstance(owner, Outline) and not hasattr(owner, name):
+            raise InvalidArgument(f".{name} is not defined")
+        if isinstance(owner, Array | Number | Table) and name not in known:
             raise Unsupported(f"{owner!r} has no .{name} in a kernel; expected one of {', '.join(known)}")
         return getattr(owner, name)
 
     def item(self, owner: Any, index: Any, node: ast.expr) -> Any:
         if not isinstance(owner, tuple):
             return owner[index]
-        for at in index if isinstance(owner, Table) and isinstance(index, tuple) else [index]:
+        has_axes = isinstance(owner, Table) and isinstance(index, tuple)
+        for at in [whole("an index", at) for at in index] if has_axes else [index]:
             if isinstance(at, Value):
                 self.check([at := self.named("at", whole("an index", at))], [len(owner)])
             owner = chosen(owner, at) if isinstance(at, Value) else owner[at]
@@ -249,7 +275,7 @@ class _CustomReader(Reader):
         if isinstance(function, Foreign):
             function.refuse()
         if not capture.is_callable(function) or function in capture.DEBUGGING:
-            raise Unsupported("a kernel cannot call that; expected math, crosskern.lang or a plain function")
+            raise Unsupported(f"a kernel cannot call that; {capture.CALLABLE}")
         return (meaning(function) or function)(*arguments, **keywords)
 
 

@@ -38,6 +38,8 @@ class Span:
             "the range is known only at run time; expected constant bounds, or a plain `for`"
         )
 
+    __reversed__ = __iter__
+
 
 def _is_static(values: Iterable[Any]) -> bool:
     return not any(isinstance(value, Number) for value in values)
@@ -56,7 +58,9 @@ def _range(*bounds: Any) -> range | Span:
     )
 
 
-def _extreme(plain: Callable[..., Any], name: str, *values: Any) -> Any:
+def _extreme(plain: Callable[..., Any], name: str, *values: Any, **options: Any) -> Any:
+    if options:
+        raise InvalidArgument(f"{plain.__name__} gets {', '.join(options)}; expected only numbers")
     values = tuple(values[0]) if len(values) == 1 else values
 
     def of_two(a: Any, b: Any) -> Any:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
+from enum import IntEnum
 from typing import Any, NoReturn, Protocol
 
 from ..ir.code import Fold, Space
@@ -45,7 +46,7 @@ def machine() -> Machine:
 def _operator(name: str, *, swapped: bool = False) -> Callable[[Number, Any], Any]:
     def method(self: Number, other: Any) -> Any:
         if not is_number(other):
-            return NotImplemented
+            return method(self, other.value) if isinstance(other, IntEnum) else NotImplemented
         return operate(name, other, self) if swapped else operate(name, self, other)
 
     return method

@@ -77,6 +77,10 @@ class Reader(Evaluator):
         """The key of a call's frame."""
         return None
 
+    def returned(self, value: Any) -> Any:
+        """Sees what each `return` gives."""
+        return value
+
     def inlined(
         self,
         routine: Routine,
@@ -237,7 +241,8 @@ class Reader(Evaluator):
             self.bind(target, self.applied(node, node.op, self.value(target), self.value(node.value)))
 
     def _Return(self, node: ast.Return) -> bool:
-        return self._jump(self._returns[-1], Leave(self._returns[-1]), node.value and self.value(node.value))
+        value = self.returned(node.value and self.value(node.value))
+        return self._jump(self._returns[-1], Leave(self._returns[-1]), value)
 
     def _Break(self, node: ast.Break) -> bool:
         return self._jump(self._breaks[-1], Break())

@@ -13,7 +13,7 @@ from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any
 
 from ..ir.code import Line
@@ -136,6 +136,13 @@ def _definitions(text: str) -> dict[tuple[int, str], list[ast.FunctionDef | ast.
     return found
 
 
+def _holds(node: Any, code: CodeType) -> bool:
+    """Whether all the code comes from this lambda's body. Nested ones may agree; the innermost is right."""
+    spans = [((top, left), (bottom, right)) for top, bottom, left, right in code.co_positions() if right]
+    start, end = (node.body.lineno, node.body.col_offset), (node.body.end_lineno, node.body.end_col_offset)
+    return bool(spans) and all(start <= first and last <= end for first, last in spans)
+
+
 def read(function: FunctionType) -> Routine:
     """Its `outside` follows the function's globals and closure."""
     code = function.__code__
@@ -143,7 +150,8 @@ def read(function: FunctionType) -> Routine:
     lines = linecache.getlines(code.co_filename, function.__globals__)
     try:
         with lock:
-            [node] = _definitions("".join(lines)).get((code.co_firstlineno, code.co_name), [])
+            found = _definitions("".join(lines)).get((code.co_firstlineno, code.co_name), [])
+        [node] = [node for node in found if _holds(node, code)][-1:] if found[1:] else found
     except (SyntaxError, ValueError):
         raise Unsupported(
             f"the source of {function.__name__} is not in {code.co_filename}, line {code.co_firstlineno}; "

@@ -17,6 +17,7 @@ from .. import lang
 from ..ir import code as ir
 from ..ir.code import Custom, Fold, Line, Space
 from ..ir.dtypes import BOOL, FLOAT32, INT32, Array, DType
+from ..ir.errors import InvalidArgument
 from ..ir.graph import Node
 from ..ir.sizes import Size
 from ..language import numbers
@@ -116,6 +117,10 @@ class _Machine:
                 self._compiled.code.sites,
             )
             error.add_note(f"in thread {thread.point}")
+            if line not in sites:  # it is in a `print`, which no other backend runs
+                raise InvalidArgument(
+                    f"{self._compiled.code.name}: an index is out of range in {line}"
+                ) from error
             self.faults.setdefault(sites.index(line), error)
             return False
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from ..api.containers import downloaded, fed, returned
+from ..api.kernels import Kernel
 from ..api.model import Model, compile
 from ..ir.errors import InvalidArgument
 from ..runtime import selection
@@ -58,7 +59,9 @@ def _taking(function: Callable[..., Any], inputs: Inputs) -> Callable[..., Any]:
     positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     required = [p.name for p in (*positional, *_keywords(signature)) if p.default is p.empty]
     if isinstance(inputs, Mapping):
-        names = [name for name in signature.parameters if name in required or name in inputs]
+        kernel = getattr(function, "func", None)  # of a partial, which gives it `out`
+        known = kernel._arrays if isinstance(kernel, Kernel) else signature.parameters
+        names = [name for name in known if name in required or name in inputs]
     else:
         optional = [p.name for p in positional if p.name not in required]
         rest = [f"{p.name}_{n}" for p in parameters if p.kind == p.VAR_POSITIONAL for n in range(len(inputs))]

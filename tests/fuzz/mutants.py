@@ -58,11 +58,26 @@ def _structured():
     yield model([node("TopK", "x k", "y z", axis=1)], {"x": x}, "yz", constants={"k": [2]})
 
 
+def _low_bits():
+    codes = values(32, 32, dtype="int8").astype("int4")
+    weights = {"q": codes, "s": values(32, 2), "z": codes[:, :2]}
+    nodes = [
+        node("DequantizeLinear", "q s z", "w", axis=1, block_size=16),
+        node("Gather", "w x", "rows", axis=0),
+        node("Transpose", "w", "t", perm=[1, 0]),
+        node("Gemm", "rows t", "y", transB=0),
+    ]
+    yield model(nodes, {"x": np.arange(3)}, constants=weights)
+    lookup = node("com.microsoft::GatherBlockQuantized", "q x s z", "y", block_size=16, quantize_axis=1)
+    yield model([lookup], {"x": np.arange(3)}, constants=weights)
+
+
 @cache
 def originals():
     return [
         dense_layer(),
         *_structured(),
+        *_low_bits(),
         _single("Conv", values(2, 2, 3, 3), values(2), pads=[1] * 4, strides=[2, 1], group=1),
         _single("ConvTranspose", values(2, 1, 2, 2), strides=[2, 2]),
         _single("MaxPool", kernel_shape=[2, 2], dilations=[1, 1]),

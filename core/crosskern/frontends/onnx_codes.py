@@ -135,7 +135,8 @@ def blocks_of(
         table = table if summed else table.T
         if axis not in (summed, summed - 2) or table.shape != (columns, count):
             return None
-        return table if count == 1 else table.repeat(given // size, axis=1)[:, : -(-depth // size)]
+        is_cut = count > 1 and given > size
+        return table.repeat(given // size, axis=1)[:, : -(-depth // size)] if is_cut else table
 
     if size < _LEAST_BLOCK or (gains := arranged(scales)) is None or (zeros := arranged(zero_points)) is None:
         return None

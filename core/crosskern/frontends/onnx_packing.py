@@ -117,7 +117,9 @@ class _Packer:
         )
         if summed:  # a table of embeddings may be the last layer's weights too
             self._unpack_from(name, codes)
-        scales = self._add(_derived(b, summed, "scales"), lambda: blocks.scales)
+        scales = scale
+        if blocks.scales is not self._given[scale]:
+            scales = self._add(_derived(b, summed, "scales"), lambda: blocks.scales)
         zeros = self._add(_derived(b, summed, "zero points"), lambda: blocks.zero_points)
         is_old = _kind(product) == "_gemm_of_matrices"
         attributes |= dict(bits=bits, block_size=size, depth=shape[summed], as_row=is_old)

@@ -41,10 +41,18 @@ def calls_for_a_token(backend, layers, monkeypatch):
     return sum(entry.callcount for entry in profile.getstats())
 
 
-def test_a_token_takes_calls_for_its_tensors_but_not_for_its_steps(compiling_backend, monkeypatch):
-    most, each_layer = MOST_CALLS[compiling_backend]
-    shallow, deep = (calls_for_a_token(compiling_backend, layers, monkeypatch) for layers in (2, 6))
+def assert_few_calls(backend, monkeypatch):
+    most, each_layer = MOST_CALLS[backend]
+    shallow, deep = (calls_for_a_token(backend, layers, monkeypatch) for layers in (2, 6))
     assert shallow <= most and deep - shallow <= 4 * each_layer
+
+
+def test_a_token_takes_calls_for_its_tensors_but_not_for_its_steps(monkeypatch):
+    assert_few_calls("cpu", monkeypatch)
+
+
+def test_a_token_takes_few_calls_on_a_gpu(gpu, monkeypatch):
+    assert_few_calls(gpu, monkeypatch)
 
 
 def test_webgpu_encodes_the_next_token_after_it_has_submitted_this_one(monkeypatch):

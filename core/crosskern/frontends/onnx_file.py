@@ -4,9 +4,9 @@ import io
 import math
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import onnx
 from google.protobuf.message import DecodeError, Message
@@ -74,6 +74,7 @@ def _require_no_pointer(what: str, start: bytes) -> None:
 
 def _require_text(message: Message) -> None:
     """protobuf hands over a string that is not UTF-8 as bytes."""
+    fields: Sequence[tuple[Any, Any]]
     if isinstance(message, onnx.TensorProto):  # `ListFields` would copy its elements
         fields = [(field, getattr(message, field.name)) for field in _TENSOR_TEXTS]
     else:
@@ -83,7 +84,7 @@ def _require_text(message: Message) -> None:
             for item in [value] if isinstance(value, str | bytes | Message) else value:
                 if isinstance(item, bytes):
                     raise ValueError(f"the {field.name} {item!r} is not UTF-8")
-                if field.type == field.TYPE_MESSAGE:
+                if isinstance(item, Message):
                     _require_text(item)
 
 
@@ -122,7 +123,8 @@ def _length(tensor: onnx.TensorProto) -> int:
 
 def _read_external_data(model: onnx.ModelProto, path: Path) -> Weights:
     """onnx's own reader refuses symbolic links, of which Hugging Face's cache is made."""
-    folders, weights = (path.parent.resolve(), path.resolve().parent), {}
+    folders = path.parent.resolve(), path.resolve().parent
+    weights: Weights = {}
     tensors = defaultdict(list)
     for tensor in filter(external_data_helper.uses_external_data, _tensors(model)):
         info = external_data_helper.ExternalDataInfo(tensor)

@@ -57,8 +57,9 @@ def piper() -> Path:
         raise Absent(f"{error}; {PATH_VARIABLE} may name its file") from error
 
 
-def kokoro() -> Path:
-    return _downloaded("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx")
+def kokoro(*, quantized: bool = False) -> Path:
+    file = "onnx/model_quantized.onnx" if quantized else "onnx/model.onnx"
+    return _downloaded("onnx-community/Kokoro-82M-v1.0-ONNX", file)
 
 
 def _downloaded(repository: str, name: str) -> Path:

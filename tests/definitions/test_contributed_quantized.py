@@ -62,7 +62,7 @@ class Draw:
 
 
 def one_node(op_type, *operands, fed=(0,), outputs=("y",), **attributes):
-    """A model and its feeds. The operands at `fed` are inputs, with free sizes if it is a dict of names."""
+    """A model and its feeds. The operands at `fed` are inputs. A dict may give them free shapes."""
     names = ["" if operand is None else f"x{number}" for number, operand in enumerate(operands)]
     constants = {name: operand for name, operand in zip(names, operands, strict=True) if name}
     feeds = {names[number]: constants.pop(names[number]) for number in fed if names[number]}
@@ -73,9 +73,9 @@ def one_node(op_type, *operands, fed=(0,), outputs=("y",), **attributes):
     return model(nodes, declared, outputs, constants=constants), feeds
 
 
-def assert_agrees(proto, feeds, backend="reference", *, ties=0.0, scale=10):
+def assert_agrees(proto, feeds, *, ties=0.0):
     """`ties` is the share of integers that may be one off, where rounding errors decide a rounding."""
-    results = ck.load(proto, backend=backend).run(feeds).values()
+    results = ck.load(proto, backend="reference").run(feeds).values()
     for actual, expected in zip(results, session_of(proto).run(None, feeds), strict=True):
         if ties:
             assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
@@ -83,7 +83,7 @@ def assert_agrees(proto, feeds, backend="reference", *, ties=0.0, scale=10):
             assert apart.max() <= 1
             assert apart.sum() <= 1 + ties * apart.size
         else:
-            assert_close(actual, expected, scale=scale)
+            assert_close(actual, expected, scale=10)
 
 
 @seeds
@@ -297,10 +297,11 @@ def test_attention(seed):
     columns, before = 3 * heads * depth, draw.choice(0, 3)
     each, (scale, zero_point) = draw.choice([], [columns]), draw.grid(optional=True)
     flags = np.int32((draw.reals(batch, before + length) > -1) | (np.arange(before + length) == 0))
+    mask = draw.choice(None, flags, np.int32(draw.sizes(batch, 1, length)))
     operands = (
         draw.bytes(batch, length, size), draw.weights(size, columns, dtype=dtype), draw.reals(columns),
-        scale / 4, draw.scales(*each, about=0.004), draw.choice(None, flags, np.int32(draw.sizes(batch, 1, length))),
-        zero_point, draw.maybe(draw.weights(*each, dtype=dtype)),
+        scale / 4, draw.scales(*each, about=0.004), mask, zero_point,
+        draw.maybe(draw.weights(*each, dtype=dtype)),
         draw.reals(2, batch, heads, before, depth) if before else None,
     )  # fmt: skip
     attributes = draw.choice({}, {"scale": 0.2}, {"mask_filter_value": -3.0})

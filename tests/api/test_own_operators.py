@@ -201,3 +201,18 @@ def test_an_attribute_counts_by_what_it_holds_now(monkeypatch):
     for function.gain in 5, 7, 5:
         assert_equal(applying(values(3), function=function, backend="reference"), values(3) * function.gain)
     assert len(plans) == 2
+
+
+def test_a_later_implementation_reaches_the_operators_that_call_it():
+    inner = ck.operator(lambda x: x * 2)
+    outer = ck.operator(lambda x: -inner(x))
+    assert_equal(outer(values(3), backend="cpu"), values(3) * -2)
+    inner.implementation("cpu")(lambda x: x * 5)
+    assert_equal(outer(values(3), backend="cpu"), values(3) * -5)
+
+
+def test_an_implementation_with_other_parameters_is_named():
+    scaled = ck.operator(lambda x, *, gain=2: x * gain)
+    scaled.implementation("cpu")(lambda x, *, factor=2: x * factor)
+    with pytest.raises(ck.InvalidArgument, match=r"takes \(x, \*, factor=2\); expected .*gain=2"):
+        scaled(values(3), backend="cpu")

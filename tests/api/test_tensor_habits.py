@@ -224,7 +224,8 @@ def test_numpy_functions_give_numpy_results(function):
 
 @pytest.mark.parametrize("function", [np.ma.transpose, lambda x: np.ma.reshape(x, (4, 6), order="F")])
 def test_the_functions_for_masked_arrays_give_those(function):
-    assert type(found := function(tensor(X))) is np.ma.MaskedArray
+    found = function(tensor(X))
+    assert type(found) is np.ma.MaskedArray
     assert_equal(found.data, function(X))
 
 

@@ -66,6 +66,8 @@ _audit: ContextVar[Audit | None] = ContextVar("audit", default=None)
 class OwnOperator:
     """From `crosskern.operator`."""
 
+    _revision = 0  # of all implementations, since a plan also holds those of the operators that it calls
+
     def __init__(self, definition: Callable[..., Any]) -> None:
         if not inspect.isfunction(definition):
             raise InvalidArgument(f"definition is {definition!r}; expected a Python function")
@@ -101,6 +103,7 @@ class OwnOperator:
 
         def register(function: Function) -> Function:
             self._implementations = self._implementations | dict.fromkeys(backends, function)
+            OwnOperator._revision += 1
             return function
 
         return register
@@ -143,6 +146,8 @@ class OwnOperator:
             self._signature, {n: _filled(v, tensors) for n, v in template.arguments.items()}
         )
         function = self._implementations.get(tracer.backend.family)
+        if function:
+            _require_accepts(function, call)
         tracer.saw_shapes |= bool(self._implementations)  # since the recording holds for this backend alone
         with tracer.inside(self.__name__):
             found = (function or self._definition)(*call.args, **call.kwargs)
@@ -185,7 +190,7 @@ class OwnOperator:
         target, values = eager_operands({f"input {n}": value for n, value in enumerate(operands)}, backend)
         specs = ((value.shape, value.dtype) for value in values)
         attributes = frozen(template.arguments, _state)
-        name = self, self._implementations.get(target.family), target, attributes, *specs
+        name = self, self._revision, target, attributes, *specs
 
         def planned() -> tuple[Executor, list[Any]]:
             structure: list[Any] = []
@@ -215,6 +220,16 @@ def operator(definition: Callable[..., Any]) -> OwnOperator:
 
 def is_array(value: Any) -> bool:
     return (hasattr(value, "__array__") or hasattr(value, "__dlpack__")) and not isinstance(value, type)
+
+
+def _require_accepts(implementation: Callable[..., Any], call: inspect.BoundArguments) -> None:
+    signature = inspect.signature(implementation)
+    try:
+        signature.bind(*call.args, **call.kwargs)
+    except TypeError:
+        raise InvalidArgument(
+            f"its implementation takes {signature}; expected the definition's parameters, {call.signature}"
+        ) from None
 
 
 def _state(attribute: Any) -> Hashable:

@@ -84,14 +84,14 @@ def onnx_model(shape: Llama, dtype: str = "float32", accuracy_level: int = 4) ->
         )
         return normed, total
 
-    ones, one = constant(np.ones(shape.width, dtype)), constant(np.int64([1]))
+    ones, one = constant(np.ones(shape.width, dtype)), constant(np.array([1], np.int64))
     angles = np.outer(np.arange(POSITIONS), ROTARY_BASE ** -np.arange(0, 1, 2 / shape.head_size))
     rotary = [constant(table(angles).astype(dtype)) for table in (np.cos, np.sin)]
     last = node("Sub", node("ReduceSum", "attention_mask", one, keepdims=0), one)
     count = node("Gather", node("Shape", "attention_mask"), constant(np.array(1)))
     lengths = [node("Cast", value, to=onnx.TensorProto.INT32) for value in (last, count)]
     words = matrix(_weights("token_embd", shape.words, shape.width))
-    table = node("Reshape", words[0], constant(np.int64([shape.words, -1])))
+    table = node("Reshape", words[0], constant(np.array([shape.words, -1], np.int64)))
     residual = node("GatherBlockQuantized", table, "input_ids", words[1], bits=4, block_size=BLOCK)
     x = node("SimplifiedLayerNormalization", residual, ones, epsilon=EPSILON, axis=-1)
     for layer in range(shape.layers):
@@ -106,7 +106,7 @@ def onnx_model(shape: Llama, dtype: str = "float32", accuracy_level: int = 4) ->
         gates = product(x, *matrix(gate))
         x = node("Mul", node("Mul", gates, node("Sigmoid", gates)), product(x, *matrix(up)))
         x, residual = added(residual, product(x, *matrix(down)))
-    product(node("Gather", x, constant(np.int64([-1])), axis=1), *words)
+    product(node("Gather", x, constant(np.array([-1], np.int64)), axis=1), *words)
     nodes[-1].output[0] = "logits"
 
     def declared(name: str, kind: str, *sizes: int | str) -> onnx.ValueInfoProto:

@@ -70,7 +70,8 @@ class Format:
         return min(self.block, 4 if self.instruction == "pmaddwd" else self.lanes)
 
     def plane(self, words: Value, number: int) -> Value:
-        return words >> number * self.bits & (2**self.bits - 1) * (0x01010101 if self.rounds else 1)
+        mask: int = (2**self.bits - 1) * (0x01010101 if self.rounds else 1)
+        return words >> number * self.bits & mask
 
     def centred(self, words: Value, zero_points: Value) -> Iterator[Value]:
         """Each plane's codes less their zero points, as floats."""

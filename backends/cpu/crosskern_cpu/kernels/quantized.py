@@ -172,8 +172,8 @@ class _Panel(_Operands):
         for row, start, totals in tiles():
             for each in code.range(row, start + _TILE_ROWS):
                 for columns in strips(first, (first + self.width).at_most(self.columns), lanes):
-                    place = totals + ((each - start) * self.width + (columns.start - first))
-                    self.finish(each, columns, place.load(self.whole))
+                    total = totals + ((each - start) * self.width + (columns.start - first))
+                    self.finish(each, columns, total.load(self.whole))
 
     def _unpack(self, first: Value, column: Value, start: Value, count: Value) -> None:
         """One vector of the panel's columns, for `count` words."""

@@ -12,12 +12,12 @@ import pytest
 import crosskern as ck
 from crosskern import ops
 from crosskern.definitions import OPERATORS
-from crosskern.definitions.parameters import TYPE
+from crosskern.definitions.parameters import ANY_TYPE, TYPE
 from crosskern.runtime import selection
 from tests.arrays import assert_equal, floats, values
 
 OUR_KEYWORDS = {"backend", "layout", "weight_layout"}
-FOR_TRAINING_OR_OTHER_TYPES = {"training_mode", "momentum", "saturate", "round_mode", "stash_type"}
+FOR_TRAINING_OR_OTHER_TYPES = {"training_mode", "momentum", "stash_type"}
 
 
 @pytest.fixture(autouse=True)
@@ -76,7 +76,7 @@ def test_attributes_and_their_defaults_are_those_of_onnx(operator):
         assert (ours[name].default is inspect.Parameter.empty) == formal.required, name
         if formal.default_value.type:
             default = onnx.helper.get_attribute_value(formal.default_value)
-            if OPERATORS[operator].parameters[name].kind is TYPE:
+            if OPERATORS[operator].parameters[name].kind in (TYPE, ANY_TYPE):
                 default = onnx.helper.tensor_dtype_to_np_dtype(default) if default else None
             elif formal.type.name == "STRINGS":
                 default = [text.decode() for text in default]

@@ -146,12 +146,13 @@ def test_the_kernels_compile_for_neon(monkeypatch):
         if identity not in listings:
             emit(module := ir.Module(), "kernel")
             listings[identity] = machine.emit_assembly(binding.parse_assembly(str(module)))
-        return 0
+        return stand_in
 
     threads.runner()  # which is kept, so it must be the real one
+    stand_in = jit.key_of("nothing", threads._emit_nothing)
     for module in jit, half, attention, product:
         monkeypatch.setattr(module, "host", lambda: Host("NEON", 16, 32, True, "none"))
-    monkeypatch.setattr(jit, "address_of", assemble)
+    monkeypatch.setattr(jit, "key_of", assemble)
     for network, feeds in (
         (networks.squeezenet(), networks.image_feeds(1)),
         (networks.seeded_minilm(), networks.token_feeds(1, 8)),

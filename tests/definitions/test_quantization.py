@@ -263,12 +263,13 @@ def test_the_product_compiles_for_other_processors(triple, features, host, instr
     def assemble(identity, emit, *_):
         emit(module := ir.Module(), "kernel")
         listings.append(machine.emit_assembly(binding.parse_assembly(str(module))))
-        return 0
+        return stand_in
 
     threads.runner()  # which is kept, so it must be the real one
+    stand_in = jit.key_of("nothing", threads._emit_nothing)
     for module in jit, product:
         monkeypatch.setattr(module, "host", lambda: host)
-    monkeypatch.setattr(jit, "address_of", assemble)
+    monkeypatch.setattr(jit, "key_of", assemble)
     x = u8(32, 64)
     proto = model([node("MatMulInteger", "x w", "y")], {"x": x}, constants={"w": i8(64, 64)})
     ck.load(proto, backend="cpu")._executors[0].prepare([x])

@@ -181,7 +181,7 @@ def test_a_peer_that_leaves_nodes_to_the_cpu_is_marked():
 
 def test_a_model_that_cannot_be_made_is_listed_as_absent_and_is_no_failure(monkeypatch):
     monkeypatch.setattr(exported, "version", lambda _: store.version("no-such-package"))
-    result = CliRunner().invoke(app, ["--backend", "cpu", "--only", "DINOv2", "--only", "decoding"])
+    result = CliRunner().invoke(app, ["--backend", "cpu", "--only", "DINOv2", "--only", "cpu decoding"])
     assert result.exit_code == 0, result.output
     assert re.search(r"DINOv2-small +absent", result.stdout)
     assert "pip install no-such-package" in " ".join(result.stdout.split())

@@ -312,3 +312,9 @@ def test_a_file_in_onnx_runtimes_format_is_named_as_such(tmp_path):
     onnxruntime.InferenceSession(parsed(UNARY + "{ y = Neg(x) }").SerializeToString(), options)
     with pytest.raises(ck.InvalidArgument, match=r"ONNX Runtime's own \.ort format"):
         ck.load(tmp_path / "model.ort")
+
+
+def test_an_input_of_strings_is_refused_by_name():
+    proto = parsed("(string[2] x) => (bool[2] y) { y = Equal(x, x) }")
+    with pytest.raises(ck.Unsupported, match=r"input 'x'.*string"):
+        ck.load(proto, backend="reference")

@@ -20,7 +20,7 @@ class Screen:
         for name, spec in specs.items():
             shape = spec.shape if spec else ()
             fixed = itemgetter(slice(0), *(axis for axis, size in enumerate(shape) if isinstance(size, int)))
-            self._expected.append((dtypes[name], len(shape), fixed, fixed(shape)))
+            self._expected.append((dtypes.get(name), len(shape), fixed, fixed(shape)))
 
     def passes(self, values: Sequence[Value]) -> bool:
         for value, (dtype, rank, fixed, sizes) in zip(values, self._expected, strict=True):

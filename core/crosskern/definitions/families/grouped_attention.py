@@ -10,7 +10,7 @@ from ...ir.expressions import Expr, constant, maximum, minimum, operand, select,
 from ...ir.primitives import Attention, Concat, Matmul, Softmax
 from ...ir.sizes import Size, agree, larger, same
 from ...ir.views import View
-from ..builder import elementwise, emit, filled, iota, note, read, reshaped, rounded
+from ..builder import current, elementwise, emit, filled, iota, note, read, reshaped, rounded
 from ..operator import operator
 from ..parameters import Takes, require_at_least, require_broadcast, require_shape, single
 from .attention import rotary_embedding
@@ -77,10 +77,12 @@ def _cache(
     batch, count = shape
     seqlens_k = reshaped(seqlens_k, [batch]) if agree(seqlens_k.size, batch) else seqlens_k
     require_shape("seqlens_k", seqlens_k, [batch])
-    ends = [last + 1 for last in read(seqlens_k).tolist()]
     used = read(single("total_sequence_length", total_length)).item()
     if used < count:
         raise InvalidArgument(f"total_sequence_length is {used}; expected at least the {count} new tokens")
+    if current().stand_in:  # `infer` has no lengths, and no shape depends on them
+        return _Cache(past, used, count, seqlens_k.insert(1), seqlens_k.insert(1))
+    ends = [last + 1 for last in read(seqlens_k).tolist()]
     if query_seqlens is None and used == past + count and all(end == used for end in ends):
         return _Cache(past, past + count, count)
 

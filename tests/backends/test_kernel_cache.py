@@ -22,6 +22,7 @@ from crosskern_cpu import jit, sources, store
 from crosskern_cpu.program import CpuProgram
 from examples.kernels import histogram, matmul
 from tests.arrays import values
+from tests.cases import low_bits
 
 pytestmark = pytest.mark.exhaustive
 
@@ -188,10 +189,12 @@ def test_an_emitter_runs_no_code_that_its_key_leaves_out(monkeypatch):
         return ""
 
     x, w = values(2, 32, 28, 28), values(32, 32, 3, 3)
+    operands, attributes = low_bits.weights(64, 8)
     cases = [
+        (lambda x: ops.matmul_nbits(x, *operands, **attributes, accuracy_level=4), values(9, 64)),
         (lambda x: ops.max_pool(ops.conv(x, w, pads=1), kernel_shape=3), x),
         (lambda x: (ops.softmax(x), ops.cumsum(x, 1), *ops.topk(x, 9), ops.gather(x, np.array([1, 0]))), x),
-        (lambda x: ops.attention(x, x, x), values(1, 4, 128, 64)),
+        (lambda x: (ops.attention(x, x, x), ops.attention(x[:, :, :1], x, x)), values(1, 4, 128, 64)),
         (lambda x: ops.non_max_suppression(x, values(1, 1, 9), 3, 0.5), values(1, 9, 4)),
         (lambda x: (matmul(x, x), histogram(x, bins=4, low=0, high=1)), values(4, 4)),
     ]

@@ -211,9 +211,12 @@ def test_a_fault_in_what_stays_on_the_device_is_found(compiling_backend, monkeyp
     kind = type(selection.named(compiling_backend))
     download = kind.download
     monkeypatch.setattr(kind, "download", lambda *arguments: spoil(download(*arguments)))
-    found = fault(
-        compiling_backend, lambda x, k: ops.topk(x, ops.argmax(k))[0], X, np.eye(9)[6].astype("float32")
-    )
+
+    def function(x, k):
+        k = ops.softmax(k)  # which is kept, so the count beside it stays on the device until it is read
+        return ops.topk(x, ops.argmax(k))[0], -k
+
+    found = fault(compiling_backend, function, X, np.eye(9)[6].astype("float32"))
     assert found["kind"] == "plan"
 
 

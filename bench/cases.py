@@ -92,7 +92,7 @@ def load(model: onnx.ModelProto | Path, backend: str, *, threads: int) -> Runner
 
 
 def runner(model: ck.Model) -> Runner:
-    [output] = model.outputs
+    output = next(iter(model.outputs))
     return lambda feeds: model.run(feeds)[output]
 
 

@@ -9,6 +9,8 @@ from hypothesis import HealthCheck, settings
 from tests import pocl, variants
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# Many tests look at how a plan is built. Those of the plan cache turn it on.
+os.environ.setdefault("CROSSKERN_PLAN_CACHE_MB", "0")
 
 # Compiling is most of a test's time, so `make test` has one in so many of the cases on each of these.
 QUICK_SHARES = {"opencl": 24, "webgpu": 10, "cpu": 6}

@@ -11,7 +11,7 @@ import pytest
 
 import crosskern as ck
 from crosskern import ops
-from crosskern.definitions import OPERATORS
+from crosskern.definitions.families import OPERATORS
 from crosskern.definitions.parameters import ANY_TYPE, TYPE
 from crosskern.runtime import selection
 from tests.arrays import assert_equal, floats, values

@@ -2,7 +2,7 @@
 
 import pytest
 
-from crosskern.definitions import OPERATORS
+from crosskern.definitions.families import OPERATORS
 from tests.calls import cross_check
 from tests.cases import CASES
 

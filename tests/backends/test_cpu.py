@@ -16,6 +16,7 @@ from bench import networks
 from crosskern_cpu import half, jit, steps, threads
 from crosskern_cpu.kernels import attention, product
 from crosskern_cpu.machine import Host, describe
+from crosskern_cpu.planning import CALLS_BEFORE_SPECIALIZING
 from tests import variants
 from tests.arrays import assert_close, values
 
@@ -96,11 +97,22 @@ def test_pooling_that_is_compiled_for_its_shape(pool, strides, layout, monkeypat
     assert len(steps._specialized) == 1
 
 
+@pytest.mark.parametrize("pool", [ck.ops.max_pool, ck.ops.average_pool])
+def test_a_call_is_compiled_for_its_shape_once_that_has_repeated_and_keeps_every_bit(pool, monkeypatch):
+    monkeypatch.setattr(steps, "_specialized", set())
+    x = values(1, 16, 197, 191)
+    first = [pool(x, kernel_shape=3, pads=1, backend="cpu") for _ in range(CALLS_BEFORE_SPECIALIZING)]
+    assert not steps._specialized
+    assert pool(x, kernel_shape=3, pads=1, backend="cpu").tobytes() == first[0].tobytes()
+    assert len(steps._specialized) == 1
+
+
 def test_only_so_many_kernels_are_compiled_for_their_shape(monkeypatch):
     monkeypatch.setattr(steps, "_specialized", set(map(str, range(steps._MOST_SPECIALIZED))))
     counts = []
     for side in 201, 202, 203:
-        assert ck.ops.max_pool(np.ones((1, 8, side, side), "float32"), kernel_shape=3, backend="cpu").all()
+        model = ck.compile(lambda x: ck.ops.max_pool(x, kernel_shape=3), backend="cpu")
+        assert model(np.ones((1, 8, side, side), "float32")).all()
         counts.append(jit.compiled_count())
     assert counts[0] == counts[2]
 
@@ -113,7 +125,7 @@ import os, time, numpy as np, crosskern as ck
 x = np.ones((600, 600), "float32")
 model = ck.compile(lambda x: x @ x, backend="cpu", threads=3)
 model(x)
-from crosskern_cpu.threads import pool
+from crosskern_cpu.pool import pool
 while len(pool._asleep) < 2:
     time.sleep(0.01)
 if (child := os.fork()) == 0:
@@ -148,8 +160,7 @@ def test_the_kernels_compile_for_neon(monkeypatch):
             listings[identity] = machine.emit_assembly(binding.parse_assembly(str(module)))
         return stand_in
 
-    threads.runner()  # which is kept, so it must be the real one
-    stand_in = jit.key_of("nothing", threads._emit_nothing)
+    stand_in = threads.runtime_key()
     for module in jit, half, attention, product:
         monkeypatch.setattr(module, "host", lambda: Host("NEON", 16, 32, True, "none"))
     monkeypatch.setattr(jit, "key_of", assemble)

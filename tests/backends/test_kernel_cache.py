@@ -18,6 +18,7 @@ from llvmlite import ir
 import crosskern as ck
 import crosskern_cpu
 from crosskern import ops
+from crosskern.ir.cache_files import PREFIX
 from crosskern_cpu import jit, sources, store
 from crosskern_cpu.program import CpuProgram
 from examples.kernels import histogram, matmul
@@ -27,7 +28,7 @@ from tests.cases import low_bits
 pytestmark = pytest.mark.exhaustive
 
 RELU = "import crosskern as ck; assert ck.ops.relu([-1.0, 2.0], backend='cpu').tolist() == [0, 2]"
-NAME = store.PREFIX + "00"
+NAME = PREFIX + "00"
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX permissions and signals")
 
 
@@ -82,7 +83,7 @@ def test_the_cache_is_private(root):
 
 
 def test_what_went_unused_for_longest_makes_room(root):
-    names, payload = [f"{store.PREFIX}{n}00" for n in range(4)], bytes(store.MOST_FOLDER_BYTES * 3 // 10)
+    names, payload = [f"{PREFIX}{n}00" for n in range(4)], bytes(store.MOST_FOLDER_BYTES * 3 // 10)
     for age, name in enumerate(names[:3], start=1):
         store.write(name, payload)
         os.utime(root / "00" / name, (age, age))
@@ -132,10 +133,11 @@ def test_a_read_only_cache_is_still_read():
 def test_the_key_covers_versions_and_cpu(monkeypatch):
     key = jit._toolchain.__wrapped__
     keys = {key(), key()}
-    for library in jit.numba, jit.llvmlite:
-        monkeypatch.setattr(library, "__version__", "0")
-        keys.add(key())
-    monkeypatch.setattr(jit._Codegen, "magic_tuple", lambda _: ("another", "cpu", ""))
+    monkeypatch.setattr(jit.llvmlite, "__version__", "0")
+    keys.add(key())
+    monkeypatch.setattr("importlib.metadata.version", lambda _: "0")
+    keys.add(key())
+    monkeypatch.setattr(jit, "processor", lambda: ("another", "cpu", ""))
     assert len(keys | {key()}) == 4
 
 
@@ -153,7 +155,7 @@ def test_an_edit_recompiles_only_the_kernels_that_depend_on_it(root, tmp_path):
         return len(files(root).items() - before.items())
 
     assert compiled_after_editing() == 2  # relu's, and the one that runs a plan
-    unrelated = "crosskern_cpu/backend.py", "crosskern_cpu/kernels/product.py", "crosskern/ir/primitives.py"
+    unrelated = "crosskern_cpu/planning.py", "crosskern_cpu/kernels/product.py", "crosskern/ir/primitives.py"
     assert compiled_after_editing(*unrelated, "crosskern_cpu/kernels/elementwise.py") == 1
     assert compiled_after_editing("crosskern/ir/dtypes.py") == 2
 
@@ -183,7 +185,7 @@ def test_an_emitter_runs_no_code_that_its_key_leaves_out(monkeypatch):
     ran = {}
 
     def watch(identity, emit, *emitters):
-        if (kernel := (*emitters, identity.split("(")[1])) not in ran:
+        if (kernel := (*emitters, *identity.split("(")[1:2])) not in ran:
             ran[kernel] = modules_run_by(emit, ir.Module(), "kernel")
             assert ran[kernel] <= sources.dependencies(emit.__module__, *emitters), kernel
         return ""

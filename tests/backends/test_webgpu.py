@@ -131,9 +131,9 @@ def test_a_wait_comes_back_to_python_while_work_is_under_way(ask, monkeypatch):
     side = 1024 if selection.named("webgpu").is_software else 4096
     y = x = ck.tensor(np.eye(side, dtype="float32"), backend="webgpu")
     (x @ x).wait()
-    for _ in range(4):
-        y = y @ x
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(host, "wait_until", interrupted)
-        ask(y)
+        # Mesa's software driver holds one submission at a time, so a short copy may be done by chance.
+        for _ in range(10):
+            ask(y := y @ x @ x)
     np.testing.assert_array_equal(y.numpy(), np.eye(side))

@@ -7,7 +7,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 import crosskern as ck
 from crosskern import ops
-from crosskern.definitions import OPERATORS
+from crosskern.definitions.families import OPERATORS
 from crosskern.definitions.parameters import Takes
 from crosskern.ir.dtypes import BFLOAT16, CODED, FLOAT8E8M0, MINIFLOATS, PACKED_BITS, SHORT_INTEGERS, as_plain
 from tests.arrays import assert_equal, floats, values

@@ -265,8 +265,7 @@ def test_the_product_compiles_for_other_processors(triple, features, host, instr
         listings.append(machine.emit_assembly(binding.parse_assembly(str(module))))
         return stand_in
 
-    threads.runner()  # which is kept, so it must be the real one
-    stand_in = jit.key_of("nothing", threads._emit_nothing)
+    stand_in = threads.runtime_key()
     for module in jit, product:
         monkeypatch.setattr(module, "host", lambda: host)
     monkeypatch.setattr(jit, "key_of", assemble)

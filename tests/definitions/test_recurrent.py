@@ -3,6 +3,7 @@
 import numpy as np
 import onnxruntime
 import pytest
+from onnx import helper
 
 import crosskern as ck
 from crosskern import Spec, ops
@@ -57,13 +58,18 @@ def check(kind, sizes, backend="reference", **options):
 @pytest.mark.parametrize("direction", ["forward", "reverse", "bidirectional"])
 @pytest.mark.parametrize("kind", GATES)
 def test_any_length_and_batch_run_on_one_plan(kind, direction, is_bare):
-    loaded = check(kind, [(1, 1), (8, 3), (9, 1), (3, 2), (70, 4)], direction=direction, is_bare=is_bare)
+    loaded = check(kind, [(9, 1), (1, 1), (8, 3), (3, 2), (70, 4)], direction=direction, is_bare=is_bare)
     assert len(loaded._executors[0].plans) == 1
+
+
+def test_a_model_that_is_first_fed_one_step_gets_one_more_plan_for_longer_ones(backend):
+    loaded = check("LSTM", [(1, 1), (1, 2), (9, 1), (1, 1), (30, 3)], backend)
+    assert sorted(bool(plan.stages) for plan in loaded._executors[0].plans) == [False, True]
 
 
 @pytest.mark.parametrize("kind", ["GRU", "LSTM"])
 def test_long_sequences(kind, compiling_backend):
-    loaded = check(kind, [(5, 2), (601, 3), (1, 1)], compiling_backend, direction="bidirectional")
+    loaded = check(kind, [(15, 2), (601, 3), (1, 1)], compiling_backend, direction="bidirectional")
     assert len(loaded._executors[0].plans) == 1
 
 
@@ -114,6 +120,20 @@ def test_a_fixed_length_in_either_layout(steps):
     assert_close(both_ways(feeds), (y, h, c), scale=10)
     swapped = {name: x.swapaxes(0, 1) if x.ndim == 3 else x for name, x in feeds.items()}
     assert_close(both_ways(swapped, layout=1), tuple(np.moveaxis(a, -2, 0) for a in (y, h, c)), scale=10)
+
+
+@pytest.mark.parametrize("kind", GATES)
+@pytest.mark.parametrize("steps", [1, 2, 9])
+def test_a_free_length_with_the_batch_first(kind, steps, backend):
+    feeds, proto = feeds_of(kind, 2, steps, 3), layer(kind, 2, direction="bidirectional")
+    expected = onnxruntime.InferenceSession(proto.SerializeToString()).run(None, feeds)
+    proto.graph.node[0].attribute.append(helper.make_attribute("layout", 1))
+    for each in proto.graph.input:
+        if len(sizes := each.type.tensor_type.shape.dim) == 3:
+            sizes.insert(0, sizes.pop(1))
+    swapped = {name: x.swapaxes(0, 1) if x.ndim == 3 else x for name, x in feeds.items()}
+    found = ck.load(proto, backend=backend).run(swapped).values()
+    assert_close(tuple(found), tuple(np.moveaxis(a, -2, 0) for a in expected), scale=10)
 
 
 def test_an_empty_sequence_keeps_its_initial_states(backend):

@@ -9,7 +9,7 @@ import pytest
 import crosskern as ck
 from crosskern import ops
 from crosskern.api.function import Function
-from crosskern.definitions import OPERATORS
+from crosskern.definitions.families import OPERATORS
 from crosskern.definitions.parameters import Takes
 from tests.arrays import assert_close
 from tests.cases import CASES

@@ -9,7 +9,7 @@ import pytest
 
 import crosskern as ck
 from crosskern import Spec
-from crosskern.runtime import loops
+from crosskern.runtime import repeats
 from tests.arrays import assert_close, assert_equal, floats, values
 from tests.models import model, node, parsed
 from tests.peer import assert_as_in_onnx_runtime, session_of
@@ -175,11 +175,11 @@ def test_outputs_of_different_shapes_cannot_be_stacked(backend):
         ck.load(model([loop], {"count": SCALAR, "x": FREE}), backend=backend)(np.array(3), floats([1]))
 
 
-def test_a_loop_that_never_ends_is_refused(monkeypatch):
-    monkeypatch.setattr(loops, "MOST_TURNS", 50)
+def test_a_loop_that_never_ends_is_refused(monkeypatch, backend):
+    monkeypatch.setattr(repeats, "MOST_TURNS", 50)
     body = graph([node("Identity", "c", "again"), node("Neg", "s", "r")], LOOP_HEAD | {"s": FREE}, "again r")
     loaded = ck.load(
-        model([node("Loop", ["", "go", "x"], "y", body=body)], {"go": FLAG, "x": FREE}), backend="cpu"
+        model([node("Loop", ["", "go", "x"], "y", body=body)], {"go": FLAG, "x": FREE}), backend=backend
     )
     with pytest.raises(ck.Unsupported, match="after 50 turns"):
         loaded(np.array(True), floats([1]))

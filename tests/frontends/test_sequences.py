@@ -55,6 +55,11 @@ def test_pattern(name, backend):
     assert_as_in_onnx_runtime(pattern(name), backend, *runs)
 
 
+@pytest.mark.parametrize("name", PATTERNS)
+def test_a_pattern_that_is_first_given_one_item(name):
+    assert_as_in_onnx_runtime(pattern(name), "reference", *({"x": values(size, 3)} for size in (1, 5, 1)))
+
+
 @pytest.mark.parametrize("name", ["unbind", "chunk", "sizes", "stack", "restack", "append a fixed number"])
 def test_a_sequence_whose_tensors_are_known_cuts_nothing(name):
     model = ck.load(pattern(name), backend="reference")

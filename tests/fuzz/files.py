@@ -81,6 +81,6 @@ def outcome(source, backends):
 
 def trial(seed, backends):
     warnings.filterwarnings("ignore", "Ignoring unknown external data key")  # from onnx
-    long_loops = mock.patch("crosskern.runtime.loops.MOST_TURNS", 1000)  # would pass for hangs
+    long_loops = mock.patch("crosskern.runtime.repeats.MOST_TURNS", 1000)  # would pass for hangs
     with long_loops, tempfile.TemporaryDirectory() as folder:
         return outcome(write_mutant(seed, Path(folder)), backends)

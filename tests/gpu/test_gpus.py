@@ -15,7 +15,7 @@ from crosskern.gpu import faults, host, tiles
 from crosskern.gpu.planning import products
 from crosskern.runtime import selection
 from crosskern.runtime.executor import Executor
-from crosskern.runtime.support import Target
+from crosskern.runtime.target import Target
 from tests import variants
 from tests.arrays import integers
 

@@ -14,7 +14,7 @@ W, MATRIX = values(4, 4, 3, 3) / 4, values(6, 6)
 @pytest.fixture(autouse=True)
 def always_in_parts(monkeypatch):
     monkeypatch.setattr(program, "_CACHE", 0)
-    monkeypatch.setattr(program, "_LEAST_SHARED", 0)
+    monkeypatch.setattr(program, "LEAST_SHARED", 0)
 
 
 def is_separable(function, threads=2):

@@ -1,6 +1,7 @@
 """The docs' examples run, and their table of operators is current."""
 
 import re
+import sys
 from pathlib import Path
 
 import dask.array as da
@@ -10,7 +11,8 @@ import pytest
 import crosskern as ck
 from bench import networks
 from bench.networks import llama
-from crosskern.definitions import OPERATORS, operator
+from crosskern.definitions import operator
+from crosskern.definitions.families import OPERATORS
 from crosskern.tools import support
 from tests.arrays import assert_equal
 from tests.clusters import local_cluster
@@ -43,6 +45,9 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     # Some examples define an operator.
     monkeypatch.setattr(operator, "_FOR_NODES", dict(operator._FOR_NODES))
     monkeypatch.setattr(operator, "OPERATORS", dict(OPERATORS))
+    replaced = [name for name in sys.modules if name.startswith("onnxruntime")]
+    for name in replaced if "onnxruntime" in page else ():
+        monkeypatch.delitem(sys.modules, name)
     onnx.save(networks.squeezenet(), "model.onnx")
     onnx.save(llama.onnx_model(llama.Llama(1, 64, 32, 4, 2, 50)), "decoder.onnx")
     names = {}

@@ -101,17 +101,18 @@ def test_a_model_works_in_a_child_forked_while_it_is_traced(python):
 @pytest.mark.parametrize("stage", ["import", "devices"])
 def test_a_child_forked_while_a_backend_is_looked_for_does_not_hang(python, stage):
     script = """
-        import importlib.metadata, pytest
-        load, looking, parent = importlib.metadata.EntryPoint.load, threading.Event(), os.getpid()
+        import pytest, types
+        from crosskern.runtime import selection
+        load, looking, parent = selection.import_module, threading.Event(), os.getpid()
         def stall(stage):
             if stage == sys.argv[1] and os.getpid() == parent:
                 looking.set()
                 threading.Event().wait()
-        def slowly(entry):
+        def slowly(name):
             stall("import")
-            devices = load(entry)
-            return lambda: stall("devices") or devices()
-        importlib.metadata.EntryPoint.load = slowly
+            devices = load(name).devices
+            return types.SimpleNamespace(devices=lambda: stall("devices") or devices())
+        selection.import_module = slowly
         threading.Thread(target=lambda: ck.ops.neg(x, backend="cpu"), daemon=True).start()
         looking.wait()
         def check():
@@ -135,7 +136,7 @@ def test_cpu_works_in_a_child_forked_during_a_compilation(python):
             time.sleep(0.5)
             threads._emit_nothing(module, name)
         compiling = threading.Event()
-        threading.Thread(target=jit.address_of, args=("slow", slowly)).start()
+        threading.Thread(target=jit.key_of, args=("slow", slowly)).start()
         compiling.wait()
         def check():
             assert ck.ops.relu(x, backend="cpu").all()
@@ -258,7 +259,7 @@ def test_ctrl_c_ends_the_wait_for_a_gpu_and_leaves_the_model_usable(python, gpu)
 
 
 def test_a_long_run_can_be_repeated_and_reports_its_fault(monkeypatch):
-    monkeypatch.setattr(program, "_LEAST_TIMED", 1)
+    monkeypatch.setattr(program, "LEAST_TIMED", 1)
     monkeypatch.setattr(program, "_LEAST_INTERRUPTIBLE", 0)
     model, x = ck.compile(lambda x, at: ck.ops.gather(x, at), backend="cpu"), values(5)
     for at in 1, 3:

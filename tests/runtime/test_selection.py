@@ -162,11 +162,22 @@ def test_auto_runs_where_wgpu_cannot_be_imported(tmp_path):
     (tmp_path / "wgpu.py").write_text("raise RuntimeError('the library is for another processor')")
     program = """
 import crosskern as ck
+ck.runtime.selection._GPU_FILES = ['null']  # or it would not even ask wgpu here
 model = ck.compile(lambda x: x + 1)
 assert model([1]) == 2 and model.backend == "cpu"
 assert any(info.name == "webgpu" and "another processor" in info.reason for info in ck.backends())
 """
     subprocess.run([sys.executable, "-c", program], check=True, timeout=300, cwd=tmp_path)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems have no such files")
+def test_auto_imports_no_gpu_library_where_no_driver_has_a_file():
+    program = """
+import sys, crosskern as ck
+ck.runtime.selection._GPU_FILES = ["no such driver"]
+assert ck.compile(lambda x: x + 1).backend == "cpu" and "wgpu" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=300)
 
 
 @pytest.fixture

@@ -200,7 +200,7 @@ def test_a_wrong_condition_does_not_keep_a_loop_going(compiling_backend, monkeyp
     loop = model([node("Loop", ["", "c", "x"], "y", body=body)], {"x": x}, constants=constants)
     assert checked(compiling_backend, loop, x)[0].ok
     plant(monkeypatch, compiling_backend, changing(Map, lambda y: y | True if y.dtype == bool else y))
-    monkeypatch.setattr("crosskern.runtime.loops.MOST_TURNS", 50)
+    monkeypatch.setattr("crosskern.runtime.repeats.MOST_TURNS", 50)
     _, found = checked(compiling_backend, loop, x)
     assert found["fault"]["nodes"] == ["Less node 'test' in Loop node #0"]
     assert not found["outputs_agree"]

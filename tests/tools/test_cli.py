@@ -47,6 +47,10 @@ def output_of(command):
     return result.stdout
 
 
+def test_version():
+    assert output_of("--version") == f"crosskern {ck.__version__}\n"
+
+
 def test_devices(backend):
     assert backend in output_of("devices")
     listed = {info["name"]: info["device"] for info in json.loads(output_of("devices --json"))}

@@ -1,107 +1,58 @@
-"""Which kernel runs each primitive."""
+"""The backend. It imports the kernels only to plan a graph, since a cached plan needs none of them."""
+
+from __future__ import annotations
 
 from collections.abc import Iterator
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 from crosskern.ir import backend
-from crosskern.ir.code import Custom
-from crosskern.ir.graph import Graph, Node
-from crosskern.ir.lowering import operations, with_channels_innermost
-from crosskern.ir.primitives import (
-    Attention,
-    Conv,
-    Gather,
-    Iota,
-    Map,
-    Matmul,
-    QuantizedMatmul,
-    Reduce,
-    Scan,
-    Scatter,
-    Sort,
-    Suppress,
-    Window,
-)
 from crosskern.ir.sizes import Bound
 
-from .kernels.attention import attention_step, can_attend
-from .kernels.codes import Stage, stage_step
-from .kernels.custom import custom_step
-from .kernels.elementwise import gather_step, iota_step, map_step, scatter_step
-from .kernels.product import Packed, lower_product, product_step
-from .kernels.quantized import Staged, lower_quantized, quantized_step
-from .kernels.reduce import reduce_step
-from .kernels.scan import scan_step
-from .kernels.sort import ByDigit, digit_step, lower_sort, sort_step
-from .kernels.suppress import suppress_step
-from .kernels.unrolled_window import can_unroll, unrolled_window_step
-from .kernels.window import window_step
-from .kernels.winograd import FromTiles, ToTiles, lower_winograd, suits_winograd, transform_step
-from .program import CpuProgram
-from .steps import Step
-from .threads import usable_cores
+from .machine import processor, usable_cores
+
+if TYPE_CHECKING:
+    from crosskern.ir.graph import Graph, Node
 
 
 class Cpu(backend.HostBackend):
+    runs_loops = True
+
+    def obstacle(self) -> str | None:
+        try:
+            import_module(".compiler", __package__)
+        except ImportError as error:
+            return f"numba failed to load: {error!r}"
+        return None
+
+    def fingerprint(self) -> tuple[tuple[str, ...], str]:
+        return ("numba", "llvmlite"), repr((processor(), usable_cores()))
+
     def fuses_attention(self, node: Node) -> bool:
-        return self.tunes(node.output.size * (1 + node.operands[1].shape[-1] // 16)) and can_attend(node)
+        from . import planning
+
+        return planning.fuses_attention(self, node)
 
     def lower(self, node: Node, fast: bool) -> Iterator[Node]:
-        match node.primitive:
-            case Conv() as conv if fast and self.tunes(operations(node)) and suits_winograd(node, conv):
-                yield from lower_winograd(node, conv)
-            case Matmul() | Conv() as product:
-                yield from lower_product(node, product, self.tunes(operations(node)))
-            case QuantizedMatmul() as quantized:
-                yield from lower_quantized(node, quantized)
-            case Window(weighted=True):
-                yield from with_channels_innermost(node)
-            case Sort():
-                yield from lower_sort(node)
-            case _:
-                yield node
+        from . import planning
+
+        return planning.lower(self, node, fast)
 
     def compile(self, graph: Graph, threads: int | None) -> backend.Program:
-        count = threads or usable_cores()
-        return CpuProgram.of(graph, [self._step(node, count) for node in graph.nodes], count)
+        from . import planning
+
+        return planning.program(self, graph, threads or usable_cores())
+
+    def compile_loop(
+        self, body: Graph, threads: int | None, states: int, is_conditional: bool
+    ) -> backend.LoopProgram:
+        from . import loops, planning
+
+        return loops.CpuLoop(
+            planning.loop_body(self, body, threads or usable_cores()), states, is_conditional
+        )
 
     def kernel_name(self, node: Node, bound: Bound) -> str:
-        return type(self._step(node, usable_cores()).kernel).__name__.strip("_")
+        from . import planning
 
-    def _step(self, node: Node, threads: int) -> Step:
-        tuned = self.tunes(operations(node))
-        match node.primitive:
-            case Map() as primitive:
-                return map_step(node, primitive, tuned)
-            case Packed() as primitive:
-                return product_step(node, primitive, threads)
-            case Stage() as primitive:
-                return stage_step(node, primitive)
-            case Staged() as primitive:
-                return quantized_step(node, primitive, threads)
-            case ToTiles() | FromTiles() as primitive:
-                return transform_step(node, primitive)
-            case Window() as primitive if tuned and can_unroll(node, primitive):
-                return unrolled_window_step(node, primitive)
-            case Window() as primitive:
-                return window_step(node, primitive, tuned)
-            case Reduce() as primitive:
-                return reduce_step(node, primitive, tuned)
-            case Attention() as primitive:
-                return attention_step(node, primitive, threads)
-            case Scan() as primitive:
-                return scan_step(node, primitive, tuned)
-            case Sort():
-                return sort_step(node)
-            case ByDigit() as primitive:
-                return digit_step(node, primitive)
-            case Suppress() as primitive:
-                return suppress_step(node, primitive, tuned)
-            case Custom() as primitive:
-                return custom_step(node, primitive)
-            case Gather():
-                return gather_step(node, tuned)
-            case Scatter():
-                return scatter_step(node)
-            case Iota():
-                return iota_step(node)
-        raise TypeError(f"{node.primitive} has no kernel")
+        return type(planning.step_for(self, node, usable_cores()).kernel).__name__.strip("_")

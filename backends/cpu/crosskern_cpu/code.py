@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, TypeAlias, Union
 
 import numpy as np
@@ -20,8 +21,11 @@ Like: TypeAlias = Union["Value", float]
 WORD = ir.IntType(64)
 ADDRESS = ir.PointerType()
 LANE = ir.IntType(32)
+_FIRST_LANE = LANE(0)
+_NEUTRAL = {"add": 0, "mul": 1}
 
 
+@cache
 def llvm_type(dtype: DType, lanes: int = 0) -> ir.Type:
     """The type in registers. With no lanes it is a scalar."""
     if dtype.kind == "f":
@@ -29,6 +33,16 @@ def llvm_type(dtype: DType, lanes: int = 0) -> ir.Type:
     else:
         element = ir.IntType(1 if dtype == BOOL else 8 * dtype.itemsize)
     return ir.VectorType(element, lanes) if lanes else element
+
+
+@cache
+def _undefined(dtype: DType) -> ir.Constant:
+    return llvm_type(dtype, 1)(ir.Undefined)
+
+
+@cache
+def _picks(lanes: tuple[int, ...]) -> ir.Constant:
+    return ir.VectorType(LANE, len(lanes))(list(lanes))
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,12 +63,12 @@ class Value:
     def spread(self, lanes: int) -> Value:
         if self.lanes or not lanes:
             return self
-        single = self.code.builder.insert_element(llvm_type(self.dtype, 1)(ir.Undefined), self.llvm, LANE(0))
+        single = self.code.pure("insert_element", _undefined(self.dtype), self.llvm, _FIRST_LANE)
         return Value(self.code, single, self.dtype).shuffle([0] * lanes)
 
     def shuffle(self, lanes: Sequence[int]) -> Value:
-        picks = ir.VectorType(LANE, len(lanes))(list(lanes))
-        return Value(self.code, self.code.builder.shuffle_vector(self.llvm, self.llvm, picks), self.dtype)
+        shuffled = self.code.pure("shuffle_vector", self.llvm, self.llvm, _picks(tuple(lanes)))
+        return Value(self.code, shuffled, self.dtype)
 
     def __getitem__(self, lane: int) -> Value:
         return Value(self.code, self.code.builder.extract_element(self.llvm, LANE(lane)), self.dtype)
@@ -64,11 +78,17 @@ class Value:
 
     def _with(self, *others: Like) -> list[Any]:
         values = [self, *map(self.like, others)]
-        return [value.spread(max(v.lanes for v in values)).llvm for value in values]
+        lanes = max([value.lanes for value in values])
+        return [(value.spread(lanes) if lanes else value).llvm for value in values]
 
     def _binary(self, other: Like, on_floats: str, on_signed: str = "", on_unsigned: str = "") -> Value:
         name = {"f": on_floats, "i": on_signed}.get(self.dtype.kind, on_unsigned or on_signed)
-        return Value(self.code, getattr(self.code.builder, name)(*self._with(other)), self.dtype)
+        a, b = self._with(other)
+        if name in _NEUTRAL:  # most addresses are made with these
+            for kept, dropped in (a, b), (b, a):
+                if type(dropped) is ir.Constant and dropped.constant == _NEUTRAL[name]:
+                    return Value(self.code, kept, self.dtype)
+        return Value(self.code, self.code.pure(name, a, b), self.dtype)
 
     def __add__(self, other: Like) -> Value:
         return self._binary(other, "fadd", "add")
@@ -118,11 +138,8 @@ class Value:
 
     def compare(self, relation: str, other: Like) -> Value:
         """False if either is NaN."""
-        builder = self.code.builder
-        test = {"f": builder.fcmp_ordered, "i": builder.icmp_signed}.get(
-            self.dtype.kind, builder.icmp_unsigned
-        )
-        return Value(self.code, test(relation, *self._with(other)), BOOL)
+        test = {"f": "fcmp_ordered", "i": "icmp_signed"}.get(self.dtype.kind, "icmp_unsigned")
+        return Value(self.code, self.code.pure(test, relation, *self._with(other)), BOOL)
 
     def __lt__(self, other: Like) -> Value:
         return self.compare("<", other)
@@ -146,10 +163,10 @@ class Value:
 
     def within(self, size: Value) -> Value:
         """`0 <= self < size`, in one comparison."""
-        return Value(self.code, self.code.builder.icmp_unsigned("<", *self._with(size)), BOOL)
+        return Value(self.code, self.code.pure("icmp_unsigned", "<", *self._with(size)), BOOL)
 
     def select(self, if_true: Value, if_false: Like) -> Value:
-        chosen = self.code.builder.select(*self._with(if_true, if_true.like(if_false)))
+        chosen = self.code.pure("select", *self._with(if_true, if_true.like(if_false)))
         return Value(self.code, chosen, if_true.dtype)
 
     def at_most(self, limit: Like) -> Value:
@@ -159,7 +176,7 @@ class Value:
         return (self < limit).select(self.like(limit), self)
 
     def convert(self, instruction: str, dtype: DType) -> Value:
-        converted = getattr(self.code.builder, instruction)(self.llvm, llvm_type(dtype, self.lanes))
+        converted = self.code.pure(instruction, self.llvm, llvm_type(dtype, self.lanes))
         return Value(self.code, converted, dtype)
 
     def bits_as(self, dtype: DType) -> Value:
@@ -223,12 +240,24 @@ class Code:
         self.builder = ir.IRBuilder(function.append_basic_block())
         self._entry.position_before(self._entry.branch(self.builder.block))
         self.parameters = [Value(self, argument, INT64) for argument in function.args]
+        self._constants: dict[tuple[object, DType], Value] = {}
+        self._emitted: dict[tuple[object, ...], tuple[Any, object]] = {}
 
     def finish(self) -> None:
         self.builder.ret_void()
 
     def constant(self, number: float, dtype: DType = INT64) -> Value:
-        return Value(self, llvm_type(dtype)(float(number) if dtype.kind == "f" else int(number)), dtype)
+        exact = float(number) if dtype.kind == "f" else int(number)
+        if (key := (repr(exact), dtype)) not in self._constants:  # in which 0.0 is not -0.0
+            self._constants[key] = Value(self, llvm_type(dtype)(exact), dtype)
+        return self._constants[key]
+
+    def pure(self, instruction: str, *operands: Any) -> Any:
+        """Emitted only once in a block. LLVM would see to that too, but takes its time for each repeat."""
+        key = instruction, self.builder.block, *map(id, operands)
+        if key not in self._emitted:  # which holds the operands, so that no other gets their ids
+            self._emitted[key] = getattr(self.builder, instruction)(*operands), operands
+        return self._emitted[key][0]
 
     def iota(self, lanes: int, dtype: DType = INT64) -> Value:
         return Value(self, llvm_type(dtype, lanes)(list(range(lanes))), dtype)

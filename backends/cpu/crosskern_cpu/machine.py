@@ -1,8 +1,14 @@
 """What this CPU can do, as far as kernels care."""
 
+import os
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from functools import cache
+from typing import Literal, NamedTuple, TypeAlias
+
+from llvmlite import binding
+from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
 # The best instruction for products of unsigned and signed bytes.
 ByteDot: TypeAlias = Literal["vpdpbusd", "pmaddwd", "usdot", "udot", "none"]
@@ -18,6 +24,38 @@ define i32 @probe(<16 x i8> %left, <16 x i8> %right) {{
 }}
 declare i32 @llvm.vector.reduce.add.v16i32(<16 x i32>)
 """
+
+
+def usable_cores() -> int:
+    if sys.platform == "linux":
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+class Processor(NamedTuple):
+    """In LLVM's words."""
+
+    triple: str
+    name: str
+    features: str
+
+
+@cache
+def processor() -> Processor:
+    """This CPU, or the one that NUMBA_CPU_NAME and NUMBA_CPU_FEATURES describe."""
+    name, features = os.environ.get("NUMBA_CPU_NAME"), os.environ.get("NUMBA_CPU_FEATURES")
+    if features is None:
+        features = "" if name == "generic" else _features()
+    return Processor(binding.get_process_triple(), name or binding.get_host_cpu_name(), features)
+
+
+def _features() -> str:
+    """LLVM misses Arm's dot products on a CPU whose name it does not know. NumPy has asked the system."""
+    dot = ",+dotprod" if _multiarray_umath.__cpu_features__.get("ASIMDDP") else ""
+    try:
+        return f"{binding.get_host_cpu_features().flatten()}{dot}"
+    except RuntimeError:  # on a system where LLVM lists none
+        return dot.lstrip(",")
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """A compiled graph: the table that threads.py runs, and the memory that a run of it needs."""
 
+from __future__ import annotations
+
 import math
 import struct
 import threading
@@ -8,21 +10,19 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 from functools import partial
 from time import perf_counter
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from crosskern.ir.backend import Run
-from crosskern.ir.code import MOST_SITES
 from crosskern.ir.dtypes import Array, DType, aligned_empty
-from crosskern.ir.errors import Error
-from crosskern.ir.graph import Graph
+from crosskern.ir.errors import MOST_SITES, Error
 from crosskern.ir.sizes import Bound, Size, derived, present
 from crosskern.ir.tables import Formulas, Table
 
 from . import jit
-from .steps import Step
-from .threads import (
+from .pool import (
+    CALL_ARRAYS,
     COUNTERS,
     FIRST_STEP,
     HEAD_WORDS,
@@ -32,14 +32,18 @@ from .threads import (
     STEP_WORDS,
     TEAM_SIZE,
     TEAMS,
-    canceller,
+    Runtime,
     pool,
-    runner,
 )
 
+if TYPE_CHECKING:
+    from crosskern.ir.graph import Graph
+
+    from .steps import Step
+
 _LEAST_CHUNK = 100_000  # operations: less is not worth handing to another core
-_LEAST_SHARED = 1_000_000  # operations in a plan: less is done before a helper would have woken
-_LEAST_TIMED = 2**24  # operations in a plan: the slowest kernel does fewer in under half a second
+LEAST_SHARED = 1_000_000  # operations in a plan: less is done before a helper would have woken
+LEAST_TIMED = 2**24  # operations in a plan: the slowest kernel does fewer in under half a second
 _LEAST_INTERRUPTIBLE = 0.1  # seconds: enough to dwarf the start of a thread
 _CHUNKS_PER_THREAD = 16
 _CACHE = 2 << 20  # bytes of tensors that a part of a batch should stay within
@@ -55,7 +59,25 @@ class _Arena:
         self.size, self.address, self.words = size, self._memory.ctypes.data, self._memory.data
 
 
-_idle_arenas: list[_Arena] = []
+idle_arenas: list[_Arena] = []
+
+
+class Layout(NamedTuple):
+    """A program at one shape."""
+
+    table: Array
+    sizes: list[int]  # the outputs' come first
+    work: int
+    helpers: int
+    arena_size: int
+
+
+def take_arena(layout: Layout) -> _Arena:
+    try:
+        arena = idle_arenas.pop()
+    except IndexError:
+        return _Arena(layout.arena_size)
+    return arena if arena.size >= layout.arena_size else _Arena(layout.arena_size)
 
 
 def _chunk(tasks: int, work: int, threads: int) -> int:
@@ -92,6 +114,7 @@ class CpuProgram:
     """Its fields are plain data. The addresses that they stand for are found when it is made."""
 
     table: Table  # without the addresses, and with the bytes of the slots in the place of `COUNTERS`
+    runtime: str  # the key of threads.py's code in the cache
     kernels: list[str]  # each step's key in the cache
     constants: list[Array]
     sizes: Formulas  # the outputs', and then each step's work
@@ -106,16 +129,15 @@ class CpuProgram:
         words[first_step - len(self.constants) : first_step] = [data.ctypes.data for data in self.constants]
         words[first_step::STEP_WORDS][: len(self.kernels)] = list(map(jit.address_at, self.kernels))
         self._linked = replace(self.table, fixed=words)
-        self._runner, self._pack_call = (
-            runner(),
-            struct.Struct(f"{3 + self.inputs + len(self.outputs)}P").pack,
-        )
+        self._runtime = Runtime.of(self.runtime)
+        self._pack_call = struct.Struct(f"{CALL_ARRAYS + self.inputs + len(self.outputs)}P").pack
         self._new = [(n, dtype) for n, dtype in enumerate(self.outputs) if not isinstance(dtype, int)]
         self._shared = [source if isinstance(source, int) else None for source in self.outputs]
         self._pace = math.inf  # seconds an operation, in the last run that was timed
 
     @staticmethod
-    def of(graph: Graph, steps: Sequence[Step], threads: int) -> "CpuProgram":
+    def of(graph: Graph, steps: Sequence[Step], keys: Sequence[str], threads: int) -> CpuProgram:
+        """`keys` has the runtime's, and then each step's."""
         constants, places = (
             [buffer.data for buffer in graph.constants if buffer.data is not None],
             graph.places,
@@ -141,7 +163,8 @@ class CpuProgram:
         errors = (map(node.fault, range(node.primitive.sites)) for node in graph.nodes)
         return CpuProgram(
             Table.of([*head, *ends, *offsets[:-1], *[0] * len(constants), *heads, *arguments]),
-            [step.kernel_key() for step in steps],
+            keys[0],
+            list(keys[1:]),
             constants,
             Formulas.of([*(view.buffer.size for view in graph.outputs), *(step.work for step in steps)]),
             len(graph.inputs),
@@ -151,17 +174,10 @@ class CpuProgram:
             threads,
         )
 
-    def __call__(self, bound: Bound) -> Run:
+    def laid_out(self, bound: Bound, least_shared: int) -> Layout:
         sizes = self.sizes.at(bound)
         work = sum(sizes[len(self.outputs) :])
-        makers = [
-            (
-                number,
-                partial(aligned_empty if sizes[number] >= _LEAST_ALIGNED else np.empty, sizes[number], dtype),
-            )
-            for number, dtype in self._new
-        ]
-        helpers = self.threads - 1 if work >= _LEAST_SHARED else 0
+        helpers = self.threads - 1 if work >= least_shared else 0
         parts = self.batch.parts(bound) if self.batch else 1
         if self.batch and parts > 1:
             bound = self.batch.of(bound.dimensions[self.batch.key] // parts, bound)
@@ -170,10 +186,24 @@ class CpuProgram:
         team_size = -(-(helpers + 1) // teams)
         counters = int(table[COUNTERS]) // 8
         next_arena = counters + len(self.kernels) * (team_size + 1) * LINE
-        arena_size = 8 * next_arena * teams
         table[PARTS], table[TEAMS], table[TEAM_SIZE] = parts, teams, team_size
         table[COUNTERS], table[NEXT_ARENA] = counters, next_arena
-        plan = table.ctypes.data
+        return Layout(table, sizes, work, helpers, 8 * next_arena * teams)
+
+    def error(self, fault: int) -> Error:
+        kind, message = self.faults[fault // MOST_SITES][fault % MOST_SITES]
+        return kind(message)
+
+    def __call__(self, bound: Bound) -> Run:
+        layout = table, sizes, work, helpers, _ = self.laid_out(bound, LEAST_SHARED)
+        makers = [
+            (
+                number,
+                partial(aligned_empty if sizes[number] >= _LEAST_ALIGNED else np.empty, sizes[number], dtype),
+            )
+            for number, dtype in self._new
+        ]
+        plan, runtime = table.ctypes.data, self._runtime
 
         def run(
             inputs: Sequence[Array], resident: bool, keeps_alive: Array = table, address: int = plan
@@ -181,24 +211,15 @@ class CpuProgram:
             outputs: list[Any] = [source if source is None else inputs[source] for source in self._shared]
             for number, make in makers:
                 outputs[number] = make()
-            try:
-                arena = _idle_arenas.pop()
-            except IndexError:
-                arena = _Arena(arena_size)
-            if arena.size < arena_size:
-                arena = _Arena(arena_size)
-            mailbox = pool.summon(helpers) if helpers else 0
-            self._runner(
-                self._pack_call(address, arena.address, mailbox, *map(id, inputs), *map(id, outputs))
-            )
+            arena, mailbox = take_arena(layout), pool.summon(helpers, runtime) if helpers else 0
+            runtime.run(self._pack_call(address, arena.address, mailbox, *map(id, inputs), *map(id, outputs)))
             fault = arena.words[0]
-            _idle_arenas.append(arena)
+            idle_arenas.append(arena)
             if fault >= 0:
-                kind, message = self.faults[fault // MOST_SITES][fault % MOST_SITES]
-                raise kind(message)
+                raise self.error(fault)
             return outputs
 
-        return partial(self._timed, run, table, work) if work >= _LEAST_TIMED else run
+        return partial(self._timed, run, table, work) if work >= LEAST_TIMED else run
 
     def _timed(
         self, run: Run, table: Array, work: float, inputs: Sequence[Array], resident: bool
@@ -206,13 +227,15 @@ class CpuProgram:
         """An operation's time varies a thousandfold with kernel and machine, so the last run foretells it."""
         start = perf_counter()
         is_long = work * self._pace >= _LEAST_INTERRUPTIBLE
-        outputs = _interruptibly(run, table, inputs, resident) if is_long else run(inputs, resident)
+        outputs = (
+            _interruptibly(run, table, inputs, resident, self._runtime) if is_long else run(inputs, resident)
+        )
         self._pace = (perf_counter() - start) / work
         return outputs
 
 
 def _interruptibly(
-    run: Callable[..., list[Array]], table: Array, inputs: Sequence[Array], resident: bool
+    run: Callable[..., list[Array]], table: Array, inputs: Sequence[Array], resident: bool, runtime: Runtime
 ) -> list[Array]:
     """Python handles Ctrl-C on the main thread and outside native code, so that thread only waits.
 
@@ -220,7 +243,7 @@ def _interruptibly(
     """
     if threading.current_thread() is not threading.main_thread():
         return run(inputs, resident)
-    cancel, own, executor = canceller(), table.copy(), ThreadPoolExecutor(1, "crosskern")
+    own, executor = table.copy(), ThreadPoolExecutor(1, "crosskern")
     try:
         try:
             future = executor.submit(run, tuple(inputs), resident, own, own.ctypes.data)
@@ -230,7 +253,7 @@ def _interruptibly(
             wait([future], 0.05)  # a signal does not end a wait on every system
         return future.result()
     finally:
-        cancel(own.ctypes.data)
+        runtime.cancel(own.ctypes.data)
         executor.shutdown(wait=False)
 
 

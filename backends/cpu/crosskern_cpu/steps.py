@@ -14,8 +14,8 @@ from typing import NamedTuple, Protocol
 
 from llvmlite import ir
 
-from crosskern.ir.code import MOST_SITES
 from crosskern.ir.dtypes import DType, working
+from crosskern.ir.errors import MOST_SITES
 from crosskern.ir.formulas import Formula
 from crosskern.ir.sizes import Size, is_fixed, same, typical
 from crosskern.ir.views import Buffer, View
@@ -58,10 +58,15 @@ class Step:
     sizes: dict[str, Size] = field(default_factory=dict)
     lane_axis: int | None = None  # if set, the code is specialised on a stride of 1 along it, and on any of 0
     may_specialize: bool = False  # whether the code gains from being specialised on every size that is fixed
+    unspecialized: int | None = None  # the number of a view whose strides of 0 are data all the same
 
-    def kernel_key(self) -> str:
+    @property
+    def specializes(self) -> bool:
+        return self.may_specialize and typical(self.work) >= LEAST_SPECIALIZED_WORK
+
+    def kernel_key(self, may_specialize: bool) -> str:
         """Compiles the kernel, unless it is cached."""
-        specialize = self.may_specialize and typical(self.work) >= LEAST_SPECIALIZED_WORK
+        specialize = may_specialize and self.specializes
         if specialize and (
             len(_specialized) < _MOST_SPECIALIZED or repr(self._variant(True)) in _specialized
         ):
@@ -82,14 +87,16 @@ class Step:
         def known(size: Size) -> int | None:
             return int(size) if specialize and is_fixed(size) else None
 
-        def static(view: View) -> StaticView:
+        def static(number: int, view: View) -> StaticView:
             sizes, strides = view.shape[self.outer :], view.strides[self.outer :]
-            steps = [0 if self.lane_axis is not None and same(s, 0) else known(s) for s in strides]
+            knows_zeros = self.lane_axis is not None and number != self.unspecialized
+            steps = [0 if knows_zeros and same(s, 0) else known(s) for s in strides]
             if self.lane_axis is not None and same(strides[self.lane_axis], 1):
                 steps[self.lane_axis] = 1
             return StaticView(view.dtype, tuple(map(known, sizes)), tuple(steps))
 
-        return self.kernel, list(map(static, self.views)), {n: known(size) for n, size in self.sizes.items()}
+        views = list(itertools.starmap(static, enumerate(self.views)))
+        return self.kernel, views, {n: known(size) for n, size in self.sizes.items()}
 
     def arguments(self, number: int, places: dict[Buffer, int]) -> list[Size]:
         words: list[Size] = [number, *self.sizes.values(), *self.constants]

@@ -13,42 +13,46 @@ address of each constant, the steps, and their arguments. An arena has a line fo
 `memory` (see steps.py), the slots, and the steps' counters.
 """
 
-import ctypes
-import os
-import queue
 import sys
-import threading
 from collections.abc import Callable, Iterator
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 from llvmlite import ir
 
-from crosskern.ir.dtypes import INT64, aligned_empty
+from crosskern.ir.dtypes import BOOL, INT64
 
 from . import jit
 from .access import Pointer
 from .code import LANE, WORD, Code, Value, Variable
-
-# A plan's head: counts, then offsets in words.
-ARRAYS, SLOTS, CONSTANTS, STEPS, PARTS, TEAMS, TEAM_SIZE, FIRST_STEP, COUNTERS, NEXT_ARENA, HEAD_WORDS = (
-    range(11)
+from .pool import (
+    ARRAY_DATA,
+    ARRAYS,
+    CALL,
+    CALL_ARRAYS,
+    CONSTANTS,
+    COUNTERS,
+    FIRST_STEP,
+    HEAD_WORDS,
+    INSIDE,
+    LINE,
+    LOOP_WORDS,
+    NEXT_ARENA,
+    OPEN_TEAMS,
+    PARTS,
+    RUN,
+    SLOTS,
+    STEP_WORDS,
+    STEPS,
+    TAKEN,
+    TEAM_SIZE,
+    TEAMS,
+    WANTED,
 )
-LINE = 8  # words in a cache line. A step has one for its finished tasks, and one for each range's next.
-STEP_WORDS = 4  # the kernel's address, where its arguments start, its tasks, and the tasks in a chunk
 
-# The mailbox. A run is open to helpers while its number is odd.
-_RUN, _CALL, _TEAMS, _WANTED, _TAKEN, _INSIDE, _MAILBOX_WORDS = 0, 1, 2, 3, 4, LINE, 2 * LINE
 _UNSIGNED = np.dtype("uint64")  # in which no fault, -1, is the largest
 _SPINS = 1000  # before a waiting thread lets others have its core
 _PATIENCE = _SPINS + 1000  # before an idle helper goes to sleep: under a millisecond
-_ARRAY_DATA = object.__basicsize__  # where a NumPy array keeps its address, as PyArray_DATA has it
-
-
-def usable_cores() -> int:
-    if sys.platform == "linux":
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 def _atomic(operation: str, word: Pointer, operand: Value | int) -> Value:
@@ -76,11 +80,9 @@ def _spin(code: Code, goes_on: Callable[[Value], Value]) -> None:
 
 
 class _Run:
-    """One call, whose words are the plan, the arena, the mailbox or 0, and the arrays."""
-
     def __init__(self, call: Value) -> None:
         self.code, self.call = call.code, Pointer.at(call)
-        self.plan, self.arena, self.mailbox = (Pointer.at(self.call[word]) for word in range(3))
+        self.plan, self.arena, self.mailbox = (Pointer.at(self.call[word]) for word in range(CALL_ARRAYS))
 
     def arena_of(self, team: Value) -> Pointer:
         return self.arena + team * self.plan[NEXT_ARENA]
@@ -98,7 +100,7 @@ class _Run:
         arrays, slots = plan[ARRAYS], plan[SLOTS]
         memory[0] = self.code.constant(-1)
         for place in self.code.range(0, arrays):
-            start = Pointer.at(self.call[place + 3] + _ARRAY_DATA)[0]
+            start = Pointer.at(self.call[place + CALL_ARRAYS] + ARRAY_DATA)[0]
             memory[place + 1] = start + part * plan[place + HEAD_WORDS]
         for place in self.code.range(arrays, arrays + slots + plan[CONSTANTS]):
             memory[place + 1] = (place < arrays + slots).select(arena.address, 0) + plan[place + HEAD_WORDS]
@@ -157,7 +159,7 @@ def _emit_run(module: ir.Module, name: str) -> None:
     # The helpers are taken here and not in Python, where Ctrl-C could come between taking and giving back.
     is_alone = Variable(mailbox.address.equals(0))
     with code.when(~is_alone.value):
-        is_alone.value = _atomic("xchg", mailbox + _TAKEN, 1) > 0  # then the cores are busy anyway
+        is_alone.value = _atomic("xchg", mailbox + TAKEN, 1) > 0  # then the cores are busy anyway
     with code.when(is_alone.value):
         for part in code.range(0, plan[PARTS]):
             run.begin(part, run.arena)
@@ -172,14 +174,14 @@ def _emit_run(module: ir.Module, name: str) -> None:
             run.begin(first + team, run.arena_of(team))
             for word in code.range(plan[COUNTERS], plan[NEXT_ARENA], LINE):
                 run.arena_of(team)[word] = zero
-        mailbox[_CALL], mailbox[_TEAMS] = run.call.address, teams
-        _add(mailbox + _RUN, 1)
+        mailbox[CALL], mailbox[OPEN_TEAMS] = run.call.address, teams
+        _add(mailbox + RUN, 1)
         run.share(zero, teams)
-        _add(mailbox + _RUN, 1)
-        _spin(code, lambda _: _read(mailbox + _INSIDE) > 0)
+        _add(mailbox + RUN, 1)
+        _spin(code, lambda _: _read(mailbox + INSIDE) > 0)
         for team in code.range(0, teams):
             run.end(run.arena_of(team))
-    _atomic("xchg", mailbox + _TAKEN, 0)
+    _atomic("xchg", mailbox + TAKEN, 0)
     code.finish()
 
 
@@ -193,17 +195,39 @@ def _emit_help(module: ir.Module, name: str) -> None:
         return ((run.value & 1) > 0) & (run.value > joined.value)
 
     def look(spins: Value) -> Value:
-        run.value = _read(mailbox + _RUN)
+        run.value = _read(mailbox + RUN)
         return ~is_news() & (spins < _PATIENCE)
 
     with code.repeat() as go_on_if:
         _spin(code, look)
-        go_on_if(is_news() & (number < _read(mailbox + _WANTED)))
+        go_on_if(is_news() & (number < _read(mailbox + WANTED)))
         joined.value = run.value
-        _add(mailbox + _INSIDE, 1)
-        with code.when(_read(mailbox + _RUN).equals(run.value)):  # or else it closed before this came in
-            _Run(mailbox[_CALL]).share(number + 1, mailbox[_TEAMS])
-        _add(mailbox + _INSIDE, -1)
+        _add(mailbox + INSIDE, 1)
+        with code.when(_read(mailbox + RUN).equals(run.value)):  # or else it closed before this came in
+            _Run(mailbox[CALL]).share(number + 1, mailbox[OPEN_TEAMS])
+        _add(mailbox + INSIDE, -1)
+    code.finish()
+
+
+def _emit_repeat(module: ir.Module, name: str, run: ir.Function) -> None:
+    """`repeat(call, walks, turns, is conditional)` runs a loop's body, and moves its arrays after each turn.
+
+    The first array holds the number of the turn, and the second a conditional loop's bool.
+    """
+    code = Code(module, name, 4)
+    call, (_, _, turns, is_conditional) = _Run(code.parameters[0]), code.parameters
+    walks = Pointer.at(code.parameters[1])
+    number = Pointer.at(walks[0])
+    end = number[0] + turns
+    with code.repeat() as go_on_if:
+        code.builder.call(run, [call.call.address.llvm])
+        for place in code.range(0, call.plan[ARRAYS]):
+            walk = walks + place * LOOP_WORDS
+            walk[0], walk[1] = walk[0] + walk[1], walk[1] * walk[2]
+        number[0] += 1
+        go_on_if((number[0] < end) & (call.arena[0] < 0))
+        with code.when(is_conditional > 0):
+            go_on_if(Pointer.at(walks[LOOP_WORDS], BOOL)[0])
     code.finish()
 
 
@@ -211,75 +235,26 @@ def _emit_nothing(module: ir.Module, name: str) -> None:
     Code(module, name, 4).finish()
 
 
-def _emit_cancel(module: ir.Module, name: str) -> None:
-    """`cancel(plan, an idle kernel)` goes from the last step back, so none runs after a skipped one."""
-    code = Code(module, name, 2)
-    plan = Pointer.at(code.parameters[0])
+def _emit_cancel(module: ir.Module, name: str, nothing: ir.Function) -> None:
+    """`cancel(plan)` spoils it for good, so that a run ends with the current step without having to look.
+
+    It goes from the last step back, so none runs after a skipped one.
+    """
+    code = Code(module, name, 1)
+    plan, idle = Pointer.at(code.parameters[0]), Value(code, code.builder.ptrtoint(nothing, WORD), INT64)
     for step in code.range(0, plan[STEPS]):
-        _atomic("xchg", plan + plan[FIRST_STEP] + (plan[STEPS] - step - 1) * STEP_WORDS, code.parameters[1])
+        _atomic("xchg", plan + plan[FIRST_STEP] + (plan[STEPS] - step - 1) * STEP_WORDS, idle)
     code.finish()
 
 
-@cache
-def canceller() -> Callable[[int], None]:
-    """It spoils a plan for good, so that a run of it ends with the current step without having to look."""
-    cancel = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(jit.address_of("cancel", _emit_cancel))
-    nothing = jit.address_of("nothing", _emit_nothing)
-    return lambda plan: cancel(plan, nothing)
+def _emit_runtime(module: ir.Module, name: str) -> None:
+    _emit_run(module, name)
+    _emit_repeat(module, f"{name}_repeat", module.get_global(name))
+    _emit_help(module, f"{name}_help")
+    _emit_nothing(module, f"{name}_nothing")
+    _emit_cancel(module, f"{name}_cancel", module.get_global(f"{name}_nothing"))
 
 
-@cache
-def runner() -> Callable[[bytes], None]:
-    """It does not hold the GIL."""
-    return ctypes.CFUNCTYPE(None, ctypes.c_char_p)(jit.address_of("run", _emit_run))
-
-
-class _Pool:
-    """Helpers for one run at a time. After a run they look out for the next for a moment, and then sleep."""
-
-    def __init__(self) -> None:
-        self.reset()
-
-    def reset(self) -> None:
-        self._mailbox = aligned_empty(_MAILBOX_WORDS, INT64)
-        self._mailbox[:] = 0
-        self._address = self._mailbox.ctypes.data
-        self._alarms: list[queue.SimpleQueue[None]] = []
-        self._asleep: set[int] = set()
-        self._summons = 0
-        self._growing = threading.Lock()
-
-    def summon(self, helpers: int) -> int:
-        """Wake so many helpers, and return the mailbox."""
-        self._mailbox[_WANTED] = helpers
-        self._summons += 1
-        if len(self._alarms) < helpers:
-            self._grow(helpers)
-        for number in self._asleep.intersection(range(helpers)):
-            if self._alarms[number].empty():
-                self._alarms[number].put(None)
-        return self._address
-
-    def _grow(self, helpers: int) -> None:
-        help_with = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(jit.address_of("help", _emit_help))
-        with self._growing:
-            for number in range(len(self._alarms), helpers):
-                self._alarms.append(queue.SimpleQueue())
-                threading.Thread(
-                    target=self._help, args=(help_with, number), name="crosskern", daemon=True
-                ).start()
-
-    def _help(self, help_with: Callable[[int, int], None], number: int) -> None:
-        while True:
-            summons = self._summons
-            help_with(self._address, number)
-            self._asleep.add(number)
-            # A summons that came as this helper gave up has not woken it.
-            if self._summons == summons or number >= self._mailbox[_WANTED]:
-                self._alarms[number].get()
-            self._asleep.discard(number)
-
-
-pool = _Pool()
-if sys.platform != "win32":
-    os.register_at_fork(after_in_child=pool.reset)
+def runtime_key() -> str:
+    """For `Runtime.of`."""
+    return jit.key_of("runtime", _emit_runtime)

@@ -16,8 +16,9 @@ import numpy as np
 from crosskern.gpu.dispatch import Kernel
 from crosskern.gpu.printer import Compound, Prelude, Printer, enclosed, infix, stem
 from crosskern.ir import code as ir
-from crosskern.ir.code import MOST_SITES, Code, For, Function, Memory, Statement
+from crosskern.ir.code import Code, For, Function, Memory, Statement
 from crosskern.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT32, DType
+from crosskern.ir.errors import MOST_SITES
 from crosskern.ir.expressions import Expr
 
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}

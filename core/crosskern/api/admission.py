@@ -5,8 +5,7 @@ from operator import itemgetter
 
 import numpy as np
 
-from ..definitions.families.sequences import as_objects
-from ..ir.dtypes import OBJECT, DType, is_coded
+from ..ir.dtypes import OBJECT, DType, as_objects, is_coded
 from ..ir.errors import InvalidArgument
 from ..ir.spec import Spec
 from ..runtime.values import Value

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ..definitions import OPERATORS
+from ..definitions.families import OPERATORS
 from ..definitions.families.methods import METHODS
 from ..definitions.operator import SCALARS, Arguments, Operator
 from ..ir.backend import Backend
@@ -16,7 +16,7 @@ from ..ir.errors import blamed_on
 from ..ir.views import View
 from ..runtime import selection
 from ..runtime.executor import Executor
-from ..runtime.support import Target
+from ..runtime.target import Target
 from ..runtime.values import Resident, Value
 from .shortcuts import SIMPLE, Shortcut, quick_key, shortcut_for
 from .tensor import OPERATIONS, require_runnable, unwrap, wrap
@@ -135,7 +135,7 @@ def _prepared(operator: Operator, arguments: Arguments, backend: str | None) -> 
 
     specs = tuple((value.shape, value.dtype) for value in values)
     key = operator, target, specs, tuple(statics), frozen(tuple(statics.values()))
-    return cached(key, lambda: Executor(trace, Target(target))), values
+    return cached(key, lambda: Executor(trace, Target(target, is_eager=True))), values
 
 
 FUNCTIONS = {operator.name: public(operator) for operator in OPERATORS.values()}

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..definitions.families.sequences import absent, as_objects
 from ..ir.backend import Backend
-from ..ir.dtypes import OBJECT, Array, as_numbers
+from ..ir.dtypes import OBJECT, Array, absent, as_numbers, as_objects
 from ..ir.errors import InvalidArgument
 from ..runtime.values import Resident, Value, on_host
 from .source import Source

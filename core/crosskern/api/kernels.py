@@ -28,7 +28,7 @@ from ..language.numbers import LITERALS, mapped, type_of, widened
 from ..language.source import Routine
 from ..runtime.executor import Executor
 from ..runtime.stages import Dimensions
-from ..runtime.support import Target
+from ..runtime.target import Target
 from ..runtime.values import Value
 from .calls import cached, eager_operands
 from .tensor import wrap

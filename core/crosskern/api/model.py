@@ -16,13 +16,11 @@ from ..ir.errors import DeviceError, InvalidArgument, Unsupported, blamed_on
 from ..ir.spec import Spec
 from ..runtime import selection
 from ..runtime.executor import Executor
-from ..runtime.support import Target
+from ..runtime.target import Target
 from ..runtime.values import Resident, Value
 from .containers import all_fed, all_returned, as_one_array, downloaded, tensors_in
-from .function import Function
-from .inlining import inlined
 from .source import Source
-from .tracing import active
+from .tensor import tracer_at_work
 
 if TYPE_CHECKING:  # few programs look inside a model, so these are loaded on first use
     from ..runtime.observer import Observer
@@ -77,7 +75,7 @@ class Model:
         self._source = source = recipe.source
         self._variants: dict[frozenset[str], Model] = {}
         self._executors = [
-            Executor(partial(source.trace, target.backend), target, source.generalise)
+            Executor(partial(source.trace, target.backend), target, source.generalise, source.shelf(target))
             for target in source.choose(candidates)
         ]
 
@@ -97,6 +95,10 @@ class Model:
             self._variants = dict([*self._variants.items(), (names, variant)][-_MOST_VARIANTS:])
         return variant
 
+    def _seed(self, seed: int) -> None:
+        for executor in self._executors:
+            executor.target = replace(executor.target, random_bytes=np.random.default_rng(seed % 2**64).bytes)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Model, (self._source, self._recipe.backend, self._recipe.threads, self._recipe.math)
 
@@ -114,6 +116,11 @@ class Model:
         return dict(self._source.outputs)
 
     @property
+    def metadata(self) -> dict[str, str]:
+        """An ONNX file's `metadata_props`. Any other model has none."""
+        return dict(self._source.metadata)
+
+    @property
     def backend(self) -> str:
         return self._executors[0].target.backend.name
 
@@ -126,10 +133,12 @@ class Model:
         with blamed_on("run"):
             if (model := self._for(feeds)) is self:
                 if (
-                    (tracer := active.get())
+                    (tracer := tracer_at_work.get())
                     and isinstance(feeds, Mapping)
                     and any(map(tracer.owns, feeds.values()))
                 ):
+                    from .inlining import inlined
+
                     return inlined(
                         self._source, tracer, {name: feeds.get(name) for name in self._names(feeds)}
                     )
@@ -242,5 +251,7 @@ def compile(
     first call traces it. `threads` limits the `cpu` backend. `math="strict"` forbids rewrites that round
     differently, such as folding a batch norm into weights.
     """
+    from .function import Function  # which imports every operator
+
     with blamed_on("compile"):
         return Model(Function(function), backend, threads, math)

@@ -25,7 +25,7 @@ from ..language.numbers import leaves, mapped
 from ..reference.backend import Probe
 from ..runtime import selection
 from ..runtime.executor import Executor
-from ..runtime.support import Target
+from ..runtime.target import Target
 from .calls import FUNCTIONS, cached, eager_operands, frozen, plain
 from .kernels import Kernel
 from .model import Model
@@ -202,7 +202,7 @@ class OwnOperator:
                 structure[:] = [mapped(lambda view: view and _Operand(next(numbers)), found)]
                 return {str(number): view for number, view in enumerate(results)}
 
-            return Executor(trace, Target(target)), structure
+            return Executor(trace, Target(target, is_eager=True)), structure
 
         executor, structure = cached(name, planned)
         results = list(map(wrap, executor.run(values).values()))

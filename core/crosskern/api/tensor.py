@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeAlias
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -14,10 +16,12 @@ from numpy.typing import ArrayLike, DTypeLike
 from ..ir.backend import Backend, HostBackend
 from ..ir.dtypes import Array, DType, is_coded, plain
 from ..ir.errors import InvalidArgument, Unsupported, blamed_on
-from ..ir.views import View
 from ..runtime import selection
 from ..runtime.values import Resident, Value, as_array, on_host
 from .numpy_functions import call_on_host, hidden_from_masked_arrays
+
+if TYPE_CHECKING:
+    from ..ir.views import View
 
 Axes: TypeAlias = int | Sequence[int] | None
 
@@ -55,11 +59,15 @@ class Traced:
 
 _VALUES = Resident, Traced
 
+tracer_at_work: ContextVar[Any] = ContextVar("tracer", default=None)
+
 # The functions behind `Tensor`'s methods, by name. They make tensors, so `calls` is above and fills this in.
 OPERATIONS: dict[str, Callable[..., Any]] = {}
 
 
 def _call(name: str, *args: Any, **attributes: Any) -> Tensor:
+    if name not in OPERATIONS:
+        import_module(".calls", __package__)
     result: Tensor = OPERATIONS[name](*args, **attributes)
     return result
 

@@ -22,9 +22,9 @@ from ..language.numbers import mapped
 from ..runtime import selection
 from ..runtime.values import Resident
 from .snapshots import Snapshots
-from .tensor import Tensor, Traced, unwrap
+from .tensor import Tensor, Traced, tracer_at_work, unwrap
 
-active: ContextVar[Tracer | None] = ContextVar("tracer", default=None)
+active: ContextVar[Tracer | None] = tracer_at_work
 
 
 @dataclass(frozen=True)

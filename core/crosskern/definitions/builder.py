@@ -17,9 +17,10 @@ from ..ir.primitives import Concat, Iota, Map, Primitive
 from ..ir.sizes import Scope, Shape, Size, Symbolic, agree, derived, is_fixed, larger, product, same
 from ..ir.spec import Spec
 from ..ir.views import Buffer, View
+from ..ir.words import Decoding, encoded
 from ..reference.folding import Folder
 from .runner import Runner
-from .static import Decoding, Statics, as_constant, encoded, is_small, numbers
+from .static import Statics, as_constant, is_small, numbers
 
 MOST_ELEMENTS = 2**40
 MOST_AXES = 32

@@ -6,7 +6,6 @@ It starts from constants, sizes, and small tensors that have been read, whose el
 import operator
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any
 
@@ -17,10 +16,12 @@ from ..ir.errors import InvalidArgument
 from ..ir.expressions import Expr, Op, constant, operand
 from ..ir.graph import Node
 from ..ir.primitives import Concat, Gather, Map, Reduce
+from ..ir.rules import float32_bits, nth
 from ..ir.sizes import Scope, Size, Symbolic, derived, dimensions_of, fits, is_fixed, is_simple, larger, same
 from ..ir.views import Buffer, View
+from ..ir.words import Decoding, decoded, encoded
 from ..reference.primitives import compute
-from ..reference.scalars import operate
+from ..reference.scalars import OnWords
 
 _MOST_ELEMENTS = 64
 _FOLDS: dict[str, Op] = {"sum": "add", "product": "mul", "max": "max"}
@@ -187,11 +188,7 @@ def _looked_up(gather: Node, row: Sequence[Any], index: Size) -> Any:
         raise gather.fault()
     if is_fixed(index):
         return row[int(index)]
-    return derived(_nth, index, *(encoded(element, gather.output.dtype) for element in row))
-
-
-def _nth(index: int, *row: int) -> int:
-    return row[index]
+    return derived(nth, index, *(encoded(element, gather.output.dtype) for element in row))
 
 
 def _combined(both: Expr, a: Any, b: Any) -> Any:
@@ -200,7 +197,7 @@ def _combined(both: Expr, a: Any, b: Any) -> Any:
 
 def numbers(elements: Array, dtype: DType) -> Array:
     """Plain numbers, which fixes the sizes involved at their present values."""
-    found = [_decoded(int(e), dtype) if isinstance(e, Symbolic) else e for e in elements.flat]
+    found = [decoded(int(e), dtype) if isinstance(e, Symbolic) else e for e in elements.flat]
     return np.array(found, dtype).reshape(elements.shape)
 
 
@@ -218,51 +215,13 @@ def _element(root: Expr, operands: Sequence[Any]) -> Any:
                 exact = _ARITHMETIC[expr.op](*arguments)
                 if is_simple(exact) and fits(exact, 8 * expr.dtype.itemsize):  # or else it wraps, below
                     return exact
-        result = derived(_OnWords(expr.op, expr.dtype, dtypes), *map(encoded, arguments, dtypes))
-        return result if isinstance(result, Symbolic) else _decoded(result, expr.dtype)
+        result = derived(OnWords(expr.op, expr.dtype, dtypes), *map(encoded, arguments, dtypes))
+        return result if isinstance(result, Symbolic) else decoded(result, expr.dtype)
 
     return root.fold(step)
 
 
 # A float that depends on sizes, as in ceil(height / stride), goes along as the size that its bits make.
-def encoded(value: Any, dtype: DType) -> Any:
-    return int(np.float64(value).view(INT64)) if dtype.kind == "f" and is_fixed(value) else value
-
-
-def _decoded(word: int, dtype: DType) -> Any:
-    return np.int64(word).view(np.float64).item() if dtype.kind == "f" else word
-
-
-@dataclass(frozen=True)
-class _OnWords:
-    """An operation, for arguments and a result that are `encoded`."""
-
-    op: Op
-    dtype: DType
-    dtypes: tuple[DType, ...]
-
-    def __call__(self, *words: int) -> int:
-        expr = Expr(self.op, self.dtype, tuple(Expr("operand", argument) for argument in self.dtypes))
-        with np.errstate(all="ignore"):
-            arguments = (
-                np.array(_decoded(w, t), working(t)) for w, t in zip(words, self.dtypes, strict=True)
-            )
-            return int(encoded(operate(expr, *arguments).item(), self.dtype))
-
-
-@dataclass(frozen=True)
-class Decoding:
-    """`function`, for arguments that are `encoded`."""
-
-    function: Callable[..., int]
-    dtypes: tuple[DType, ...]
-
-    def __call__(self, *words: int) -> int:
-        return self.function(*map(_decoded, words, self.dtypes))
-
-
-def _float32_bits(number: float) -> int:
-    return int(np.float32(number).view(INT32))
 
 
 def as_constant(element: Any, dtype: DType) -> Expr | None:
@@ -271,4 +230,4 @@ def as_constant(element: Any, dtype: DType) -> Expr | None:
         return constant(element, dtype)
     if working(dtype) != FLOAT32:
         return None
-    return constant(derived(Decoding(_float32_bits, (dtype,)), element), INT32).bits_as(FLOAT32).cast(dtype)
+    return constant(derived(Decoding(float32_bits, (dtype,)), element), INT32).bits_as(FLOAT32).cast(dtype)

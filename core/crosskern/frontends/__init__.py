@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..api.model import Math, Model
 from ..ir.errors import DeviceError, blamed_on, printable
+from .cached import opened
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -26,14 +27,24 @@ def load(
     for `compile`. `custom_ops` maps "domain::Name" to a function of `crosskern.ops` calls, which gets such a
     node's inputs in order and its attributes as keywords, in snake case.
     """
-    from .onnx_reader import read_network  # importing onnx is slow
+    return loaded(source, backend, threads, math, custom_ops)
 
+
+def loaded(
+    source: object,
+    backend: str | None,
+    threads: int | None,
+    math: Math,
+    custom_ops: object = None,
+    *,
+    heeds_breaks: bool = False,
+) -> Model:
     with blamed_on("load"):
         try:
-            network, doubts = read_network(source, custom_ops)
+            network, doubts = opened(source, backend, custom_ops, heeds_breaks)
             model = Model(network, backend, threads, math)
         except MemoryError as error:  # what depends only on constants is computed here
             raise DeviceError.out_of_memory("load", error) from None
     for doubt in doubts:
-        warnings.warn(printable(doubt), RuntimeWarning, stacklevel=2)
+        warnings.warn(printable(doubt), RuntimeWarning, stacklevel=3)
     return model

@@ -1,8 +1,10 @@
 """If, Loop, Scan and SequenceMap."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import compress
+from operator import not_
 
 import numpy as np
 
@@ -17,12 +19,12 @@ from ..ir.errors import InvalidArgument, Unsupported
 from ..ir.sizes import agree, is_fixed
 from ..ir.spec import Spec
 from ..ir.views import View
-from ..runtime.loops import MOST_TURNS
+from ..runtime.repeats import MOST_TURNS
 from .onnx_body import Body, Defined, Site
 
 IGNORED_BREAK = (
     "it has no cond input, so by the standard it makes all its turns, whatever condition its body computes. "
-    "ONNX Runtime would end it early; give it a cond of true for that"
+    "ONNX Runtime would end it early; give it a cond of true for that, or use crosskern.onnxruntime"
 )
 
 
@@ -96,11 +98,11 @@ def _in_declared_rank(scalar: View, spec: Spec | None) -> View:
 @dataclass(frozen=True)
 class Loop:
     body: Body
+    heeds_breaks: bool = False  # even without a `cond`, as ONNX Runtime does
 
-    @property
-    def _never_stops_early(self) -> bool:
-        """Whether the body just hands its condition on, as exporters write a `for`."""
-        name = self.body.outputs[0][0]
+    def _source_of(self, output: int) -> str:
+        """The name that one of the body's outputs has before any Identity."""
+        name = self.body.outputs[output][0]
         for call in reversed(self.body.calls):
             if (
                 call.outputs == (name,)
@@ -108,6 +110,12 @@ class Loop:
                 and call.action.operator.name == "identity"
             ):
                 name = call.inputs[0]
+        return name
+
+    @property
+    def _never_stops_early(self) -> bool:
+        """Whether the body just hands its condition on, as exporters write a `for`."""
+        name = self._source_of(0)
         return name == self.body.inputs[1][0] or bool(np.all(self.body.constants.get(name, False)))
 
     def ignores_a_break(self, inputs: Sequence[str]) -> bool:
@@ -123,19 +131,27 @@ class Loop:
         if not (limit or condition) and self._never_stops_early:
             raise InvalidArgument("it has neither M nor cond, and so would never end; expected either")
         # With neither bound the standard's loop is endless, so its body must mean to end it.
-        is_conditional = not limit or bool(condition and not self._never_stops_early)
+        is_conditional = not limit or self.heeds_breaks or bool(condition and not self._never_stops_early)
         always = View.constant(np.array(True))
         goes_on = _scalar("cond", condition, BOOL) if condition else always
+
+        # Keras's exports carry their weights through every turn. Shared instead, those stay constants.
+        is_kept = [self._source_of(1 + n) == name for n, (name, _) in enumerate(self.body.inputs[2:])]
+        kept, changing = (list(compress(states, picks)) for picks in (is_kept, map(not_, is_kept)))
+
+        def in_order(kept: Iterable[View], changing: Iterable[View]) -> list[View]:
+            sources = iter(changing), iter(kept)
+            return [next(sources[keeps]) for keeps in is_kept]
 
         def turn(number: View, states: Sequence[View], shared: Sequence[View]) -> Turn:
             heads = number, states[0] if is_conditional else always
             inputs = [
                 *map(_in_declared_rank, heads, (spec for _, spec in self.body.inputs)),
-                *states[is_conditional:],
+                *in_order(shared[len(names) :], states[is_conditional:]),
             ]
-            again, *rest = self.body.apply(inputs, dict(zip(names, shared, strict=True)), backend)
-            results = [_scalar("the body's condition", again, BOOL), *rest] if is_conditional else rest
-            return Turn(results[: len(states)], _tensors(results[len(states) :]))
+            again, *rest = self.body.apply(inputs, dict(zip(names, shared, strict=False)), backend)
+            condition = [_scalar("the body's condition", again, BOOL)] if is_conditional else []
+            return Turn([*condition, *compress(rest, map(not_, is_kept))], _tensors(rest[len(is_kept) :]))
 
         count = None
         if limit and (current().runner or limit.data is not None):
@@ -146,12 +162,12 @@ class Loop:
         last = repeat(
             turn,
             count,
-            [goes_on, *states] if is_conditional else states,
-            list(site.outer.values()),
+            [goes_on, *changing] if is_conditional else changing,
+            [*site.outer.values(), *kept],
             is_conditional=is_conditional,
             declared=[spec for _, spec in self.body.outputs[1 + len(states) :]],
         )
-        return [*last.states[is_conditional:], *last.outputs]
+        return [*in_order(kept, last.states[is_conditional:]), *last.outputs]
 
 
 def _directed(view: View, is_reversed: int) -> View:

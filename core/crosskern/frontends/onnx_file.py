@@ -5,7 +5,6 @@ import math
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import Any, BinaryIO
 
 import onnx
@@ -14,6 +13,7 @@ from onnx import external_data_helper
 
 from ..ir.dtypes import PACKED_BITS
 from ..ir.errors import Error, InvalidArgument
+from .files import Files, MissingFile, NotAModel
 from .onnx_values import dtype_of
 from .onnx_weights import Extent, Weights, read_weights, without_weights
 
@@ -29,18 +29,18 @@ def parse(source: object) -> tuple[onnx.ModelProto, Weights]:
     try:
         if isinstance(source, onnx.ModelProto):
             model = source
-        elif isinstance(source, bytes | bytearray | memoryview):
-            model, weights = _decoded(io.BytesIO(source))
-        elif isinstance(source, str | os.PathLike):
-            what = repr(os.fspath(source))
-            with Path(source).open("rb") as file:
-                model, weights = _decoded(file if file.seekable() else io.BytesIO(file.read()))
-            weights |= _read_external_data(model, Path(source))
         else:
-            raise TypeError(f"it is a {type(source).__name__}; expected a path, bytes or a ModelProto")
+            files = source if isinstance(source, Files) else Files(source)
+            what = files.name
+            with files.open() as file:
+                model, weights = _decoded(file if file.seekable() else io.BytesIO(file.read()))
+            if files.path:
+                weights |= _read_external_data(model, files)
         _require_text(model)
     except DecodeError:
-        raise InvalidArgument(f"{what} is not an ONNX model, or is cut short") from None
+        raise NotAModel(f"{what} is not an ONNX model, or is cut short") from None
+    except FileNotFoundError as error:
+        raise MissingFile(f"cannot read {what}: {error}") from None
     except (OSError, TypeError, ValueError, onnx.checker.ValidationError) as error:
         raise InvalidArgument(f"cannot read {what}: {error}") from None
     if not model.graph.output:
@@ -121,21 +121,18 @@ def _length(tensor: onnx.TensorProto) -> int:
         return 0
 
 
-def _read_external_data(model: onnx.ModelProto, path: Path) -> Weights:
+def _read_external_data(model: onnx.ModelProto, files: Files) -> Weights:
     """onnx's own reader refuses symbolic links, of which Hugging Face's cache is made."""
-    folders = path.parent.resolve(), path.resolve().parent
     weights: Weights = {}
     tensors = defaultdict(list)
     for tensor in filter(external_data_helper.uses_external_data, _tensors(model)):
         info = external_data_helper.ExternalDataInfo(tensor)
         tensors[info.location].append((tensor, Extent.at(info.offset or 0, info.length or _length(tensor))))
     for location, found in tensors.items():
-        file, what = (path.parent / location).resolve(), f"its external data, {location!r},"
-        if not any(map(file.is_relative_to, folders)) or (file.exists() and not file.is_file()):
-            raise ValueError(f"{what} is not a file in the model's folder")
-        with file.open("rb") as data:
+        what = f"its external data, {location!r},"
+        with files.open(location) as data:
             _require_no_pointer(what, data.read(len(_LFS_POINTER)))
-            size, extents = file.stat().st_size, [extent for _, extent in found]
+            size, extents = data.seek(0, os.SEEK_END), [extent for _, extent in found]
             if (end := max(extent.offset + extent.length for extent in extents)) > size:
                 raise ValueError(f"{what} is cut short: it has {size} bytes; expected at least {end}")
             weights |= read_weights(data, extents)

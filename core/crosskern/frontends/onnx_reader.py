@@ -17,6 +17,7 @@ from .onnx_body import Action, Body, Call, Defined, FirstOutputs
 from .onnx_control import IGNORED_BREAK, BatchedScan, If, Loop, Scan, SequenceMap
 from .onnx_file import parse, subgraphs
 from .onnx_functions import CustomOp, Inlined, Standard, checked_custom_ops, has_body, instantiated
+from .onnx_header import header_of
 from .onnx_network import Network
 from .onnx_nodes import checked_schema, contributed, defined
 from .onnx_packing import add_constants
@@ -33,12 +34,12 @@ CONTROL_FLOW: dict[str, Callable[..., Action]] = {
 }
 
 
-def read_network(source: object, custom_ops: object) -> tuple[Network, list[str]]:
-    """With what to warn of."""
+def read_network(source: object, custom_ops: object, heeds_breaks: bool) -> tuple[Network, list[str]]:
+    """With what to warn of. `heeds_breaks` ends a Loop without `cond` as ONNX Runtime does."""
     customs = checked_custom_ops({} if custom_ops is None else custom_ops)
     model, weights = parse(source)
     functions = {(_domain(f.domain), f.name, f.overload): f for f in model.functions}
-    reader = _Reader(_opset(model.opset_import, 0), functions, customs, weights)
+    reader = _Reader(_opset(model.opset_import, 0), functions, customs, weights, heeds_breaks)
     body, types, findings = reader.body(model.graph), {}, reader.findings
     required = dict(body.inputs)
     for info in model.graph.input:
@@ -48,7 +49,9 @@ def read_network(source: object, custom_ops: object) -> tuple[Network, list[str]
             types[info.name] = input_type(info)
     for branch, nodes in findings.branches:
         branch.is_most_of_the_model = nodes >= 3 * (findings.nodes - nodes)
-    return Network(body, types, findings.refusals), summary(findings.warnings)
+    return Network(body, types, header_of(model, set(required)), findings.refusals), summary(
+        findings.warnings
+    )
 
 
 def _read_standard(graph: onnx.GraphProto, opset: int, label: str) -> Body:
@@ -83,6 +86,7 @@ class _Reader:
     functions: dict[tuple[str, str, str], onnx.FunctionProto] = field(default_factory=dict)
     custom_ops: dict[tuple[str, str], Callable[..., Any]] = field(default_factory=dict)
     weights: Weights = field(default_factory=dict)
+    heeds_breaks: bool = False
     label: str = ""  # for every node, where the user wrote none of them
     within: tuple[str, ...] = ()  # the labels of the nodes around
     findings: _Findings = field(default_factory=_Findings)
@@ -181,6 +185,8 @@ class _Reader:
             if isinstance(action, If):
                 findings.branches.append((action, findings.nodes - before))
             if isinstance(action, Loop) and action.ignores_a_break(node.input):
+                if self.heeds_breaks:
+                    return replace(action, heeds_breaks=True)
                 findings.warnings.append(Refusal(self.within[-1], IGNORED_BREAK))
             return action
         if node.input[0]:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import onnx
@@ -14,6 +14,7 @@ from ..ir.dtypes import FLOAT32, INT64, PACKED_BITS, UINT8, Array, DType, as_any
 from ..ir.errors import InvalidArgument, Unsupported
 from ..ir.spec import Spec
 from ..runtime.values import as_array
+from .declarations import InputType
 from .onnx_codes import Packed, whole
 from .onnx_weights import Weights
 
@@ -99,15 +100,6 @@ def constant_of(attributes: dict[str, Any]) -> Array:
         case [("value_int" | "value_ints", value)]:
             return as_array("value", value).astype(INT64)
     raise Unsupported(f"it has {list(attributes)}; only one value of numbers is supported")
-
-
-class InputType(NamedTuple):
-    """`dtype` and `spec` are those of a tensor, which may be in a sequence."""
-
-    dtype: DType
-    spec: Spec | None  # if it declares a rank
-    is_sequence: bool
-    is_optional: bool
 
 
 def input_type(info: onnx.ValueInfoProto) -> InputType:

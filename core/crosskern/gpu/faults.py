@@ -10,9 +10,8 @@ from typing import Protocol
 
 import numpy as np
 
-from ..ir.code import MOST_SITES
 from ..ir.dtypes import Array
-from ..ir.errors import Error
+from ..ir.errors import MOST_SITES, Error
 from ..ir.graph import Node
 from .buffers import Copy, GpuBuffer, Read
 

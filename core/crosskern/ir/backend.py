@@ -4,16 +4,20 @@ A backend's package offers `devices() -> Sequence[Backend]` under the entry poin
 best device first. It raises `BackendUnavailable`, with the cure, if there is none.
 """
 
+from __future__ import annotations
+
 import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias
 
 from .dtypes import ALL, FLOAT32, FLOAT64, Array, DType
-from .graph import Graph, Node
 from .sizes import Bound, Size, is_fixed, typical
+
+if TYPE_CHECKING:
+    from .graph import Graph, Node
 
 Storage: TypeAlias = Any  # a buffer's elements on the device; only its backend looks inside
 Tuning: TypeAlias = Literal["auto", "general", "tuned"]
@@ -25,6 +29,11 @@ Run: TypeAlias = Callable[[Sequence[Array | Storage], bool], list[Array | Storag
 
 # A compiled graph. Given values for the free dimensions, it works out sizes and compiles nothing.
 Program: TypeAlias = Callable[[Bound], Run]
+
+# Takes a loop's states, what its turns share, and the most turns to make, which is at least 1.
+# Returns storage for the last states and for each output of all the turns, and how many turns it has made.
+Turns: TypeAlias = Callable[[Sequence[Array | Storage], int], tuple[list[Storage], int]]
+LoopProgram: TypeAlias = Callable[[Bound], Turns]
 
 SMALL_WORK = 4096  # operations, below which a tuned kernel never repays compiling it
 
@@ -39,6 +48,7 @@ class Backend(ABC):
     tuning: Tuning = "auto"  # tests force either kind of kernel
     wants_passes: bool = True
     dtypes: ClassVar[tuple[DType, ...]] = ALL
+    runs_loops: ClassVar[bool] = False  # whether it has `compile_loop`; if not, Python runs each turn
 
     @property
     def family(self) -> str:
@@ -52,6 +62,10 @@ class Backend(ABC):
 
     def obstacle(self) -> str | None:
         """Opens the device. Returns why it cannot be used, if it cannot."""
+        return None
+
+    def fingerprint(self) -> tuple[tuple[str, ...], str] | None:
+        """If its programs are plain data: the libraries that they depend on, and what else does."""
         return None
 
     def tunes(self, work: Size) -> bool:
@@ -94,6 +108,15 @@ class Backend(ABC):
     @abstractmethod
     def compile(self, graph: Graph, threads: int | None) -> Program:
         """Make the kernels for a lowered graph that has a memory plan."""
+
+    def compile_loop(
+        self, body: Graph, threads: int | None, states: int, is_conditional: bool
+    ) -> LoopProgram:
+        """`body` takes the number of the turn, the states, and what is shared. It gives states, then outputs.
+
+        A conditional loop goes on while its first state, one bool, is true. It is on the first turn.
+        """
+        raise NotImplementedError
 
     @abstractmethod
     def upload(self, flat: Array) -> Storage:

@@ -24,7 +24,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from .dtypes import DType
-from .errors import Error, InvalidArgument, Unsupported
+from .errors import MOST_SITES, Error, InvalidArgument, Unsupported
 from .expressions import Expr
 from .primitives import Primitive
 from .sizes import Shape
@@ -223,7 +223,6 @@ class Code:
     sites: list[Line] = field(default_factory=list)
 
 
-MOST_SITES = 4096  # a run's fault is `step * MOST_SITES + site`
 CUT_SHORT = MOST_SITES - 1  # the site of a loop that the driver has ended
 
 

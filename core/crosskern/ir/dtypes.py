@@ -1,6 +1,7 @@
 """Element types."""
 
 import ctypes
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -112,3 +113,13 @@ def lowest(dtype: DType) -> float | int:
     if dtype.kind == "f":
         return -np.inf
     return 0 if dtype == BOOL else int(np.iinfo(dtype).min)
+
+
+def as_objects(items: Sequence[object]) -> Array:
+    """A sequence as a run holds it."""
+    return np.fromiter(items, object, len(items))
+
+
+def absent() -> Array:
+    """An absent optional as a run holds it."""
+    return np.array(None)

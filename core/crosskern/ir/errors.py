@@ -1,5 +1,7 @@
 """The errors that crosskern raises."""
 
+MOST_SITES = 4096  # a run's fault is `step * MOST_SITES + site`
+
 
 def printable(text: str) -> str:
     """One line for people, in which no name from a model can steer a terminal."""

@@ -82,6 +82,7 @@ class Graph:
     slots: tuple[tuple[Buffer, ...], ...] = field(default=())  # the memory plan: buffers that share memory
     batch: Symbolic | None = None  # the first dimension of all inputs and outputs, if its items never meet
     rounded: tuple[str, ...] = ()  # the user's nodes whose float64 is computed in float32
+    is_eager: bool = False  # made for one call's shapes, which may never come again
 
     @property
     def dimensions(self) -> frozenset[str]:

@@ -78,6 +78,10 @@ def is_original(array: Array) -> bool:
     return (pages := _pages_of(array)) is not None and pages.is_original
 
 
+def is_in_a_file(array: Array) -> bool:
+    return (pages := _pages_of(array)) is not None and pages.checksum is not None
+
+
 def note_copy(array: Array, elements: int | None = None) -> None:
     """Say that a copy now serves for so many elements, or for all. An original may then be set aside."""
     if (pages := _pages_of(array)) is not None and pages.is_original:

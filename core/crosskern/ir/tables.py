@@ -113,9 +113,10 @@ class Table:
 
     fixed: Array  # with 0 for each size that is free
     distinct: Formulas
-    places: list[Array]  # of each of those
+    places: list[list[int]]  # of each of those
 
     def __post_init__(self) -> None:
+        self._indices = [np.array(each, np.intp) for each in self.places]
         self._last = [0] * len(self.places), self.fixed
 
     @staticmethod
@@ -127,7 +128,7 @@ class Table:
         return Table(
             np.array([0 if isinstance(size, Symbolic) else size for size in sizes], np.int64),
             Formulas.of(sizes[each[0]] for each in places.values()),
-            [np.array(each, np.intp) for each in places.values()],
+            list(places.values()),
         )
 
     def at(self, bound: Bound) -> Array:
@@ -136,7 +137,7 @@ class Table:
         if distinct != before:
             sizes = sizes.copy()
             for places, size in compress(
-                zip(self.places, distinct, strict=True), map(operator.ne, distinct, before)
+                zip(self._indices, distinct, strict=True), map(operator.ne, distinct, before)
             ):
                 sizes[places] = wrapped(size)
             self._last = distinct, sizes

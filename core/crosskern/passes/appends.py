@@ -15,10 +15,9 @@ from typing import NamedTuple
 from ..ir.code import Custom
 from ..ir.graph import Graph, Node
 from ..ir.primitives import Conv, Map
+from ..ir.rules import capacity
 from ..ir.sizes import Guard, Relation, Size, Symbolic, derived, dimensions_of, exact_quotient, present, same
 from ..ir.views import Buffer, View, in_output_order
-
-_LEAST_GROWTH = 256  # rows, once there are that many
 
 
 class Append(NamedTuple):
@@ -83,12 +82,6 @@ def _is_copy(node: Node) -> bool:
     return is_plain and len(node.operands) == 1 and node.operands[0].dtype == node.output.dtype
 
 
-def _capacity(rows: int) -> int:
-    """More than `rows`: the next power of two at first, and in the end at most a quarter more."""
-    step = min(1 << rows.bit_length(), max(_LEAST_GROWTH, (1 << rows.bit_length()) // 8))
-    return (rows // step + 1) * step
-
-
 class _Cache:
     """The one buffer for the input and the output of a copy."""
 
@@ -111,7 +104,7 @@ class _Cache:
         spanned = [axis for axis, size in enumerate(source.shape) if not same(size, 1)]
         self._require_equal(*([view.strides[axis] for axis in spanned] for view in (source, dense)))
         row = math.gcd(*after.terms.values())  # the pitch stays as divisible as kernels have found the slab
-        self._pitch = row * derived(_capacity, after // row)
+        self._pitch = row * derived(capacity, after // row)
         self._before, self._after = before, after
         self.sizes = count, before, after, self._pitch
         self.buffer = Buffer(count * self._pitch, target.dtype)

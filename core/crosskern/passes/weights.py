@@ -1,22 +1,12 @@
-"""Packs the weights as a backend wants them, and keeps one copy however many plans use them."""
+"""Packs the weights as a backend wants them."""
 
 from collections import deque
 from dataclasses import replace
-from weakref import WeakValueDictionary
 
-import numpy as np
-
-from ..ir import pages
-from ..ir.dtypes import Array
 from ..ir.graph import Graph, needed_for, writers
 from ..ir.primitives import Map
+from ..ir.sharing import shared
 from ..reference.folding import Folder
-
-_LEAST_SHARED = 4096  # elements
-_SAMPLES = 64
-_COMPARED = 2**16  # elements at a time
-
-_in_use: WeakValueDictionary[object, Array] = WeakValueDictionary()
 
 
 def prepack(graph: Graph) -> Graph:
@@ -29,33 +19,14 @@ def prepack(graph: Graph) -> Graph:
         node = pending.popleft()
         nodes = makers.pop(buffer := node.output.buffer, [])
         are_copies = nodes and buffer not in outputs and all(isinstance(n.primitive, Map) for n in nodes)
-        if are_copies and folder.fold(nodes):
-            packed, buffer.data = buffer.data, _shared(buffer.data)
+        if are_copies and folder.fold(nodes) and buffer.data is not None:
+            packed, buffer.data = buffer.data, shared(buffer.data)
             if buffer.data is not packed:  # as when many steps use one weight
                 folder.refund(buffer)
         if buffer.data is None:
             kept.append(node)
     graph = replace(graph, nodes=needed_for(graph.outputs, kept))
     for buffer in graph.constants:
-        buffer.data = _shared(buffer.data)
+        assert buffer.data is not None
+        buffer.data = shared(buffer.data)
     return graph
-
-
-def _shared(data: Array | None) -> Array | None:
-    """An array with the same bits that is in use already, or else this one."""
-    if data is None or data.size < _LEAST_SHARED:
-        return data
-    if pages.is_original(data):  # it stays anyway, so nothing is saved by finding its like
-        return _in_use.setdefault((data.dtype, data.size, data.ctypes.data), data)
-    # Hashing every element would slow down the first plan, which has no earlier weights to share.
-    known = _in_use.setdefault((data.dtype, data.size, data[:: data.size // _SAMPLES + 1].tobytes()), data)
-    if known is data:
-        return data
-    is_equal = _have_equal_bits(known, data)
-    pages.note_copy(known)  # if it had been set aside, comparing has read it back
-    return known if is_equal else data
-
-
-def _have_equal_bits(first: Array, second: Array) -> bool:
-    bits, parts = f"u{first.itemsize}", (slice(at, at + _COMPARED) for at in range(0, first.size, _COMPARED))
-    return all(np.array_equal(first[part].view(bits), second[part].view(bits)) for part in parts)

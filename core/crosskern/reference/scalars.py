@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ..ir.dtypes import INT64, Array, DType, working
-from ..ir.expressions import Expr
+from ..ir.expressions import Expr, Op
 from ..ir.sizes import Size, Symbolic, wrapped
+from ..ir.words import decoded, encoded
 
 
 def _divide(a: Array, b: Array) -> Any:
@@ -104,3 +106,18 @@ def evaluate(
         return operate(expr, *arguments)
 
     return root.fold_sparingly(step)
+
+
+@dataclass(frozen=True)
+class OnWords:
+    """An operation, for arguments and a result that are `encoded`."""
+
+    op: Op
+    dtype: DType
+    dtypes: tuple[DType, ...]
+
+    def __call__(self, *words: int) -> int:
+        expr = Expr(self.op, self.dtype, tuple(Expr("operand", argument) for argument in self.dtypes))
+        with np.errstate(all="ignore"):
+            arguments = (np.array(decoded(w, t), working(t)) for w, t in zip(words, self.dtypes, strict=True))
+            return int(encoded(operate(expr, *arguments).item(), self.dtype))

@@ -1,5 +1,7 @@
 """Runs one function of tensors on one backend, compiling as seldom as it can."""
 
+from __future__ import annotations
+
 import os
 import sys
 import threading
@@ -7,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import TYPE_CHECKING
 from weakref import WeakSet
 
 import numpy as np
@@ -14,15 +17,15 @@ import numpy as np
 from ..ir.dtypes import Array
 from ..ir.errors import DeviceError
 from ..ir.tables import Mismatch
-from ..ir.views import View
-from .plan import Plan
-from .segmenter import Segmenter
+from .plan import MOST_PLANS, Plan, Shelf
 from .segments import MOST_SHAPES, Binding
 from .stages import Dimensions, Generalise, Progress, Trace
-from .support import Target
+from .target import Target
 from .values import Resident, Value
 
-MOST_PLANS = 8
+if TYPE_CHECKING:
+    from ..ir.views import View
+
 SPECULATIVE_PLANS = 2  # only the first plans take faster ways that need extra guards
 
 
@@ -45,6 +48,7 @@ class Executor:
     trace: Trace
     target: Target
     generalise: Generalise = _exact_shapes
+    shelf: Shelf | None = None
     plans: list[Plan] = field(default_factory=list)  # the last one used comes first
     _direct: dict[tuple[object, ...], Binding] = field(default_factory=dict)
     _lock: threading.Lock = field(default_factory=threading.Lock)
@@ -84,12 +88,24 @@ class Executor:
                     with self._lock:
                         return self._remember(plan, values, bound)
             with self._lock:
-                if all(plan in tried for plan in self.plans):  # or another thread has built one meanwhile
-                    progress = Progress(entropy)
-                    nest, speculate = partial(_nested, self.target), len(self.plans) < SPECULATIVE_PLANS
-                    segmenter = Segmenter(self.target, progress, nest, speculate)
-                    plan = Plan.built(self.trace, self.generalise(values), values, segmenter)
-                    return self._remember(plan, values, plan.last.bind(progress, resident))
+                if any(plan not in tried for plan in self.plans):  # another thread has built one meanwhile
+                    continue
+                if self.shelf and (stored := self.shelf.take()):
+                    self.plans = [*self.plans, stored]
+                    continue
+                plan = self._build(values, progress := Progress(entropy))
+                bound = self._remember(plan, values, plan.last.bind(progress, resident))
+                if self.shelf:
+                    self.shelf.put(plan)
+                return bound
+
+    def _build(self, values: Sequence[Value], progress: Progress) -> Plan:
+        from .segmenter import Segmenter  # which imports every operator and pass, and a replay needs none
+
+        nest, speculate = partial(_nested, self.target), len(self.plans) < SPECULATIVE_PLANS
+        return Segmenter(self.target, progress, nest, speculate).plan(
+            self.trace, self.generalise(values), values
+        )
 
     def _remember(
         self, plan: Plan, values: Sequence[Value], bound: tuple[Binding, list[Value]]

@@ -1,4 +1,4 @@
-"""Runs a loop's body, a plan of its own, turn after turn. Its tensors stay on the device."""
+"""Runs any loop from Python: its body is a plan of its own, and its tensors stay on the device."""
 
 import itertools
 from collections.abc import Sequence
@@ -14,11 +14,10 @@ from ..ir.errors import InvalidArgument, Unsupported
 from ..ir.sizes import Size
 from ..ir.spec import Spec
 from ..ir.views import View
+from .repeats import limit_turns
 from .stages import Progress
 from .subplans import Joiner, Nest, Subplan
 from .values import Resident, Value, on_host
-
-MOST_TURNS = 10_000_000
 
 
 class Looper:
@@ -50,8 +49,7 @@ class Looper:
         for number in itertools.count() if loop.count is None else range(progress.size_of(loop.count)):
             if loop.is_conditional and not on_host(states[0]).item():
                 break
-            if number >= MOST_TURNS:
-                raise Unsupported(f"it has not ended after {MOST_TURNS:,} turns, which is the limit")
+            limit_turns(number + 1)
             results = self._body([np.array(number, INT64), *states, *shared])
             states, outputs = results[: len(states)], results[len(states) :]
             if outputs or not turns:

@@ -15,7 +15,7 @@ from ..ir.sizes import Bound
 from ..ir.views import Buffer, View
 from ..passes.copies import starting_fills
 from ..reference.backend import Memory
-from .support import Target
+from .target import Target
 
 
 class Part:

@@ -4,17 +4,22 @@ Where the rest of a graph depends on a value that the device computes, the graph
 becomes a segment and is run, the value is read back as a free dimension, and the building goes on.
 """
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
 
 from ..ir.dtypes import DType
-from ..ir.graph import Graph
-from ..ir.sizes import key
 from ..ir.tables import Mismatch
-from .segmenter import Segmenter, StageFailed
 from .segments import Segment
-from .stages import Dimensions, Progress, Stage, Trace
+from .stages import Progress, Stage
 from .values import Value
+
+if TYPE_CHECKING:
+    from ..ir.graph import Graph
+
+MOST_PLANS = 8
 
 
 @dataclass(eq=False)
@@ -29,23 +34,6 @@ class Plan:
     picks: list[int]  # each input's spec
     stages: list[Stage]
     last: Segment
-
-    @staticmethod
-    def built(
-        trace: Trace, shapes: Sequence[Dimensions], values: Sequence[Value], segmenter: Segmenter
-    ) -> "Plan":
-        """Building it runs all but its last segment on `values`."""
-        try:
-            with segmenter.builder.activated():
-                inputs = list(map(segmenter.input, shapes, values))
-                last = segmenter.finish(trace(inputs), inputs)
-        except StageFailed as failure:
-            raise failure.args[0] from None
-        finally:
-            segmenter.builder.runner = None  # a cycle would keep the weights from before packing alive
-        specs: dict[tuple[tuple[int | str, ...], DType], int] = {}
-        picks = [specs.setdefault((tuple(map(key, view.shape)), view.dtype), len(specs)) for view in inputs]
-        return Plan([view.buffer.number for view in inputs], list(specs), picks, segmenter.stages, last)
 
     @property
     def graph(self) -> Graph:
@@ -64,3 +52,13 @@ class Plan:
         progress.values.update(zip(self.inputs, values, strict=True))
         for stage in self.stages:
             stage(progress)
+
+
+class Shelf(Protocol):
+    """The plans that earlier processes have built for one executor."""
+
+    def take(self) -> Plan | None:
+        """One that has not been taken yet."""
+
+    def put(self, plan: Plan) -> None:
+        """Keep it for later processes, if it is plain data."""

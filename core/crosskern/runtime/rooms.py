@@ -5,11 +5,7 @@ from typing import NamedTuple
 
 from ..ir.backend import Backend, Program, Storage
 from ..ir.dtypes import Array, DType
-from ..ir.expressions import operand
-from ..ir.graph import Graph, Node
-from ..ir.primitives import Map
 from ..ir.sizes import Bound, Scope
-from ..ir.views import Buffer, View
 
 
 class Layout(NamedTuple):
@@ -51,6 +47,11 @@ def relaid(
 @lru_cache(64)
 def _copier(backend: Backend, dtype: DType, threads: int | None) -> tuple[Program, list[str]]:
     """No guard of its scope could fail, since a copy's kernels divide only by sizes that are never 0."""
+    from ..ir.expressions import operand  # which most replays never need
+    from ..ir.graph import Graph, Node
+    from ..ir.primitives import Map
+    from ..ir.views import Buffer, View
+
     scope = Scope()
     slabs, used, *pitches = dimensions = [
         scope.dimension(name, 64) for name in (*Layout._fields, "new pitch")

@@ -9,21 +9,24 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..definitions.builder import Builder, copied
+from ..definitions.builder import Builder, Undecided, copied, read
 from ..definitions.families import sequences
+from ..definitions.families.control import alike
 from ..definitions.runner import Detour, Loop
-from ..ir.dtypes import FLOAT64, OBJECT, Array, DType
+from ..ir.dtypes import FLOAT64, INT64, OBJECT, Array, DType
 from ..ir.errors import Error, blamed_on
 from ..ir.expressions import operand
 from ..ir.graph import Graph, Node
 from ..ir.primitives import Map
 from ..ir.sizes import Size, Symbolic, key
 from ..ir.views import Buffer, View
+from .compiling import compiled, compiled_loop
 from .loops import Looper
-from .segments import Segment, compiled
-from .stages import Dimensions, DrawEntropy, Opaque, Progress, ReadBack, Stage, words_of
+from .plan import Plan
+from .segments import Segment
+from .stages import Dimensions, DrawEntropy, Opaque, Progress, ReadBack, Stage, Trace, words_of
 from .subplans import Joiner, Nest, Subplan, adding_something
-from .support import Target
+from .target import Target
 from .values import Value
 
 Guess: TypeAlias = Sequence[Size | None]  # a likely shape, with None for each size that is not known
@@ -53,6 +56,22 @@ class Segmenter:
         self._writers: dict[Buffer, int] = {}  # each one's place among the builder's nodes
         self._placed = 0  # how many of those nodes `_writers` covers
         self._draws = itertools.count()
+        self._changing: Sequence[View] = ()  # while a loop's body is being tried: its number and its states
+        self.runs_loops = target.backend.runs_loops
+
+    def plan(self, trace: Trace, shapes: Sequence[Dimensions], values: Sequence[Value]) -> Plan:
+        """Building it runs all but its last segment on `values`."""
+        try:
+            with self.builder.activated():
+                inputs = list(map(self._input, shapes, values))
+                last = self._finish(trace(inputs), inputs)
+        except StageFailed as failure:
+            raise failure.args[0] from None
+        finally:
+            self.builder.runner = None  # a cycle would keep the weights from before packing alive
+        specs: dict[tuple[tuple[int | str, ...], DType], int] = {}
+        picks = [specs.setdefault((tuple(map(key, view.shape)), view.dtype), len(specs)) for view in inputs]
+        return Plan([view.buffer.number for view in inputs], list(specs), picks, self.stages, last)
 
     def _dimension(self, size: int, name: object = None) -> Symbolic:
         dimension = self.builder.scope.dimension(name or object(), size)
@@ -64,7 +83,7 @@ class Segmenter:
         self._ready[view.buffer], self._progress.values[view.buffer.number] = view, value
         return view
 
-    def input(self, shape: Dimensions, value: Value) -> View:
+    def _input(self, shape: Dimensions, value: Value) -> View:
         sizes = zip(shape, value.shape, strict=True)
         view = self._admit([self._dimension(n, d) if isinstance(d, str) else n for d, n in sizes], value)
         self._ends.add(view.buffer)
@@ -101,7 +120,7 @@ class Segmenter:
         passed = (view for view in outputs.values() if view.dtype == OBJECT)
         read = dict.fromkeys(view.buffer for view in (*(v for node in nodes for v in node.operands), *passed))
         inputs = inputs or [self._ready[buffer] for buffer in read if buffer in self._ready]
-        graph = Graph(tuple(inputs), tuple(outputs.values()), tuple(nodes))
+        graph = Graph(tuple(inputs), tuple(outputs.values()), tuple(nodes), is_eager=self._target.is_eager)
         ends = () if self._target.is_nested else self._ends
         return compiled(graph, list(outputs), self._target, self.builder.scope, ends, is_last)
 
@@ -138,6 +157,8 @@ class Segmenter:
 
     @_running_stages()
     def read(self, buffers: Sequence[Buffer]) -> list[Array]:
+        if self._changing and not self._changed_by_turns(map(View.whole, buffers)).isdisjoint(buffers):
+            raise Undecided
         if any(buffer not in self._ready for buffer in buffers):
             self._break_at(list(map(View.whole, buffers)), is_read=True)
         found = []
@@ -148,6 +169,7 @@ class Segmenter:
         return found
 
     def entropy(self) -> View:
+        self._require_no_turn()
         number = next(self._draws)
         view = self._admit([2], self._progress.entropy(number))
         self.stages.append(DrawEntropy(view.buffer.number, number))
@@ -178,6 +200,7 @@ class Segmenter:
         guess: Callable[[], Iterable[Guess]],
     ) -> list[View]:
         """The results of a stage that needs these views. `guess` is asked after the stage has run."""
+        self._require_no_turn()
         origin = self.builder.origin
         self._break_at(views)
         with blamed_on(origin):
@@ -190,8 +213,77 @@ class Segmenter:
         self.builder.origin = origin
         return results
 
+    def _require_no_turn(self) -> None:
+        """A backend's loop cannot stop for Python."""
+        if self._changing:
+            raise Undecided
+
+    def _changed_by_turns(self, views: Iterable[View]) -> set[Buffer]:
+        """Among these and all that they come from."""
+        found = {view.buffer for view in self._changing}
+        for node in self._pending(views):
+            if any(view.buffer in found for view in node.operands):
+                found.update(view.buffer for view in node.outputs)
+        return found
+
+    def _fixed_body(self, loop: Loop) -> Graph | None:
+        """One turn that stands for all, if it needs no Python and changes no shape.
+
+        It is traced into this graph, so that what is the same in every turn is left out, and done before.
+        """
+        if any(view.dtype == OBJECT for view in loop.states) or (loop.count is not None and loop.count < 1):
+            return None
+        if loop.is_conditional and not read(loop.states[0]):
+            return None
+        changing = self._changing = [View.new((), INT64), *(View.new(v.shape, v.dtype) for v in loop.states)]
+        try:
+            turn = loop.body(changing[0], changing[1:], loop.shared)
+            if not all(map(alike, turn.states, loop.states)):
+                return None
+            changed = self._changed_by_turns(results := [*turn.states, *turn.outputs])
+        except (Undecided, Error):  # the general way will raise any error again
+            return None
+        finally:
+            self._changing = ()
+        unclaimed, outputs = changed - {view.buffer for view in changing}, []
+        for view in results:
+            outputs.append(view if view.is_dense and view.buffer in unclaimed else self._copy(view))
+            unclaimed.discard(view.buffer)
+            changed.add(outputs[-1].buffer)
+        nodes = tuple(node for node in self._pending(outputs) if node.output.buffer in changed)
+        used = dict.fromkeys(view.buffer for node in nodes for view in node.operands)
+        shared = (View.whole(buffer) for buffer in used if buffer.data is None and buffer not in changed)
+        return Graph((*changing, *shared), tuple(outputs), nodes)
+
+    def _repeat(self, loop: Loop, body: Graph, origin: str) -> list[View]:
+        states = [self._passable(view) if view.data is None else self._copy(view) for view in loop.states]
+        inputs = [*states, *body.inputs[1 + len(states) :]]
+        if any(view.buffer not in self._ready for view in inputs):
+            self._break_at(inputs)
+        numbers = [view.buffer.number for view in inputs]
+        stage = compiled_loop(body, loop, origin, numbers, self._target, self.builder.scope)
+        self.stages.append(stage)
+        stage(self._progress)
+        turns = loop.count
+        if turns is None or loop.is_conditional:
+            turns = self._dimension(self._progress.sizes[stage.turns])
+            stage.turns = turns.key
+        stacks = ([turns, *view.shape] for view in body.outputs[len(states) :])
+        results = [
+            self._admit(shape, self._progress.values.pop(number))
+            for shape, number in zip([*(view.shape for view in states), *stacks], stage.outputs, strict=True)
+        ]
+        stage.outputs = {view.buffer.number: view.dtype for view in results}
+        return results
+
     @_running_stages()
     def loop(self, loop: Loop) -> list[View]:
+        self._require_no_turn()
+        origin = self.builder.origin
+        body = self._fixed_body(loop) if self.runs_loops else None
+        self.builder.origin = origin
+        if body and body.outputs:
+            return self._repeat(loop, body, origin)
         loop = replace(
             loop,
             states=list(map(self._passable, loop.states)),
@@ -244,7 +336,7 @@ class Segmenter:
 
         return self.on_host(partial(Joiner(self._nest), axis=axis, new_axis=new_axis), [sequence], (), guess)
 
-    def finish(self, results: dict[str, View], inputs: Sequence[View]) -> Segment:
+    def _finish(self, results: dict[str, View], inputs: Sequence[View]) -> Segment:
         outputs = {name: sequences.on_host(view) for name, view in results.items()}
         taken = set(self._ready)
         for name, view in outputs.items():

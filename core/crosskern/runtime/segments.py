@@ -1,28 +1,26 @@
 """A compiled graph, which a plan binds to sizes and runs. What a run needs of it is plain data."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .. import passes
-from ..definitions.families.sequences import absent
 from ..ir.backend import Backend, Program, Run
 from ..ir.dtypes import OBJECT, DType, as_plain
-from ..ir.errors import Unsupported
-from ..ir.graph import Graph
-from ..ir.sizes import Bound, Guard, Scope, Shape, dimensions_of, key
+from ..ir.sizes import Bound, Guard, Scope, Shape, key
 from ..ir.tables import Formulas, Mismatch
-from ..ir.views import Buffer, View
-from ..passes.appends import InPlace, append_in_place
-from ..passes.coded import has_coded
 from .rooms import Layout, Room
 from .stages import Progress
-from .support import Target, summary, supported
 from .values import Resident, Value, with_room
+
+if TYPE_CHECKING:
+    from ..ir.graph import Graph
+    from ..ir.views import View
 
 MOST_SHAPES = 256
 _MOST_LENGTHS = 2  # the shapes that are kept where a cache grows, since those seldom come again
@@ -63,7 +61,7 @@ class Shapes:
     picks: list[int]
 
     @staticmethod
-    def of(shapes: Iterable[Shape], guards: Sequence[Guard] = ()) -> "Shapes":
+    def of(shapes: Iterable[Shape], guards: Sequence[Guard] = ()) -> Shapes:
         distinct: dict[object, tuple[int, Shape]] = {}
         picks = [distinct.setdefault(tuple(map(key, shape)), (len(distinct), shape))[0] for shape in shapes]
         sizes = Formulas.of([size for _, shape in distinct.values() for size in shape], guards)
@@ -81,15 +79,24 @@ class Deferred:
 
     compile: Callable[[], Program]
     scope: Scope
-    _finished: "Guarded | None" = None
+    _finished: Guarded | None = None
 
-    def finished(self) -> "Guarded":
+    def finished(self) -> Guarded:
         """Without a lock, which a fork could find held: threads that race compile it twice."""
         self._finished = self._finished or Guarded(self.compile(), Formulas.of([], self.scope.late_guards()))
         return self._finished
 
     def __call__(self, bound: Bound) -> Run:
         return self.finished()(bound)
+
+    @property
+    def so_far(self) -> Program:
+        """What can be kept of it as data."""
+        return self._finished or _never_compiled
+
+
+def _never_compiled(bound: Bound) -> Run:
+    raise Mismatch
 
 
 @dataclass(frozen=True)
@@ -112,11 +119,6 @@ class Growing:
     inputs: list[int]
     outputs: list[Any]
     layouts: Shapes  # an `Append`'s sizes for each of those, under the guards of this form
-
-    @staticmethod
-    def of(form: InPlace, names: Sequence[Any], program: Program) -> "Growing":
-        inputs, outputs = [each.input for each in form.appends], [names[each.output] for each in form.appends]
-        return Growing(program, inputs, outputs, Shapes.of((each[2:] for each in form.appends), form.guards))
 
     def growths(self, bound: Bound) -> list[tuple[int, Any, tuple[Layout, Layout]]]:
         """There are none at the sizes where it has to copy."""
@@ -193,60 +195,12 @@ def _bind(
         return None
 
 
-def compiled(
-    graph: Graph, names: Sequence[Any], target: Target, scope: Scope, ends: Collection[Buffer], is_last: bool
-) -> Segment:
-    """`ends` are the user's. Only an output that the user gets grows in place: another is soon read whole."""
-    backend, dimensions, outside = target.backend, graph.dimensions, Graph(graph.inputs, graph.outputs, ())
-    graph = replace(graph, inputs=_tensors(graph.inputs), outputs=_tensors(graph.outputs))
-    graph, refusals = supported(graph, target, ends)
-    if refusals:
-        raise Unsupported(*summary(refusals))
-    passes_objects = any(view.dtype == OBJECT for view in (*outside.inputs, *outside.outputs))
-    passes_bits = has_coded(outside.inputs + outside.outputs)
-    if graph.nodes and backend.wants_passes:
-        graph = passes.prepare(graph, backend, fast=target.fast)
-    may_grow = (
-        is_last and backend.wants_passes and not target.is_nested and not (passes_objects or passes_bits)
-    )
-    program: Program = _nothing
-    growing = None
-    if may_grow and dimensions and (form := append_in_place(graph, backend.most_bytes)):
-        program, other = (
-            Deferred(partial(backend.compile, g, target.threads), scope) for g in (graph, form.graph)
-        )
-        growing = Growing.of(form, names, other)
-    elif graph.nodes:
-        program = backend.compile(graph, target.threads)
-    if passes_bits:
-        program = _PassingBits(program, [view.dtype for view in _tensors(outside.outputs)])
-    if passes_objects:
-        program = _passing_objects(program, outside)
-    guards = scope.new_guards()
-    segment = Segment(
-        backend,
-        target.threads,
-        [view.buffer.number for view in outside.inputs],
-        {name: view.dtype for name, view in zip(names, outside.outputs, strict=True)},
-        sorted(dimensions | dimensions_of(*(size for size, _, _ in guards))),
-        Shapes.of((view.shape for view in outside.outputs), guards),
-        program,
-        growing,
-    )
-    segment.graph, segment.results = graph, outside.outputs
-    return segment
-
-
-def _nothing(bound: Bound) -> Run:
+def nothing(bound: Bound) -> Run:
     return lambda inputs, resident: []
 
 
-def _tensors(views: Iterable[View]) -> tuple[View, ...]:
-    return tuple(view for view in views if view.dtype != OBJECT)
-
-
 @dataclass(frozen=True)
-class _PassingBits:
+class PassingBits:
     """Takes host arrays of coded types to a program as their bits, and gives its outputs these types."""
 
     program: Program
@@ -258,18 +212,3 @@ class _PassingBits:
     def _run(self, run: Run, inputs: Sequence[Any], resident: bool) -> list[Any]:
         results = run([as_plain(v) if isinstance(v, np.ndarray) else v for v in inputs], resident)
         return [r if resident else r.view(dtype) for r, dtype in zip(results, self.dtypes, strict=True)]
-
-
-def _passing_objects(program: Program, graph: Graph) -> Program:
-    """Takes sequences and absent optionals past a program that has only the graph's tensors."""
-    places = {view.buffer: place for place, view in enumerate(graph.inputs)}
-    tensors = [places[view.buffer] for view in _tensors(graph.inputs)]
-
-    def run(inner: Run, inputs: Sequence[Any], resident: bool) -> list[Any]:
-        results = iter(inner([inputs[place] for place in tensors], resident))
-        return [
-            next(results) if view.dtype != OBJECT else inputs[places[view.buffer]] if view.rank else absent()
-            for view in graph.outputs
-        ]
-
-    return lambda bound: partial(run, program(bound))

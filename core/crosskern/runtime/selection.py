@@ -8,11 +8,16 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from glob import glob
+from importlib import import_module
 
 from ..ir.backend import Backend
 from ..ir.errors import BackendUnavailable, InvalidArgument, blamed_on
 
 _GROUP = "crosskern.backends"
+# Reading the entry points would take a tenth of a warm start.
+_BUILT_IN = {"cpu": "crosskern_cpu", "webgpu": "crosskern_webgpu"}
+_GPU_FILES = "dri/render", "nvidia", "nvgpu", "nvhost", "dxg", "kgsl", "mali", "pvr", "galcore"
 _Finder = Callable[[], Sequence[Backend]]
 
 found: dict[str, Sequence[Backend] | str] = {}  # by name: the devices, or why there is none
@@ -60,18 +65,25 @@ if sys.platform != "win32":
     os.register_at_fork(after_in_child=_after_fork)
 
 
+def _plugins(family: str) -> list[tuple[str, Callable[[], _Finder]]]:
+    """Each one's module, and how to load it."""
+    if module := _BUILT_IN.get(family):
+        return [(module, lambda: import_module(module).devices)]
+    from importlib.metadata import entry_points
+
+    return [(entry.module, entry.load) for entry in entry_points(group=_GROUP, name=family)]
+
+
 def _devices(family: str) -> Sequence[Backend] | str:
     if family not in found:
-        from importlib.metadata import entry_points
-
         with _searching:
-            for entry in entry_points(group=_GROUP, name=family) if family not in found else ():
+            for module, load in _plugins(family) if family not in found else ():
                 try:
-                    found[family] = _imported(family, entry.load)() or "it has found no device"
+                    found[family] = _imported(family, load)() or "it has found no device"
                 except BackendUnavailable as error:
                     found[family] = str(error)
                 except (Exception, SystemExit) as error:  # a broken library must not take the others with it
-                    found[family] = f"{entry.module} failed to load: {error!r}"
+                    found[family] = f"{module} failed to load: {error!r}"
     return found.get(family, "")
 
 
@@ -89,8 +101,8 @@ def named(name: str) -> Backend:
     return devices[int(number or 0)]
 
 
-def default_name() -> str:
-    return _in_use.get() or os.environ.get("CROSSKERN_BACKEND") or "auto"
+def default_name(otherwise: str = "auto") -> str:
+    return _in_use.get() or os.environ.get("CROSSKERN_BACKEND") or otherwise
 
 
 def requested(backend: str | None, homes: Iterable[Backend] = ()) -> str:
@@ -101,11 +113,18 @@ def requested(backend: str | None, homes: Iterable[Backend] = ()) -> str:
     return home or backend or default_name()
 
 
+def _may_have_a_gpu() -> bool:
+    """Asking wgpu takes half a second. On Linux, every driver of a real GPU has a file in /dev."""
+    return (
+        sys.platform != "linux" or "wgpu" in sys.modules or any(glob(f"/dev/{name}*") for name in _GPU_FILES)
+    )
+
+
 def candidates(name: str) -> list[Backend]:
     """The backends that may serve a request, best first."""
     if name != "auto":
         return [named(name)]
-    gpus = _devices("webgpu")
+    gpus = _devices("webgpu") if "webgpu" in found or _may_have_a_gpu() else ()
     usable = () if isinstance(gpus, str) else (g for g in gpus if not g.is_software and not g.obstacle())
     if gpu := next(iter(usable), None):
         return [gpu] if isinstance(_devices("cpu"), str) else [gpu, named("cpu")]

@@ -1,19 +1,23 @@
 """The parts that a plan runs in turn. Most plans are a single segment (segments.py)."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
-from ..definitions.static import encoded
 from ..ir.dtypes import Array
 from ..ir.errors import blamed_on
 from ..ir.sizes import Bound, Size, dimensions_of
 from ..ir.tables import Mismatch
-from ..ir.views import View
+from ..ir.words import encoded
 from .values import Value, on_host, reshaped
 
+if TYPE_CHECKING:
+    from ..ir.views import View
+
 Dimensions: TypeAlias = Sequence[int | str]  # a shape, with a name for each size that a plan leaves free
-Trace: TypeAlias = Callable[[Sequence[View]], dict[str, View]]  # adds nodes to the current graph
+Trace: TypeAlias = Callable[[Sequence["View"]], dict[str, "View"]]  # adds nodes to the current graph
 Generalise: TypeAlias = Callable[[Sequence[Value]], list[Dimensions]]  # the shapes to build a plan for
 
 

@@ -1,34 +1,16 @@
 """Whether a backend can run a graph, and what to say if it cannot."""
 
-import os
-from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from ..ir.backend import Backend
 from ..ir.dtypes import FLOAT64
 from ..ir.graph import Graph
 from ..ir.views import Buffer
 from ..passes.coded import store_bits
 from ..passes.doubles import has_float64, narrow_doubles
+from .target import Target
 
 _MOST_SHOWN = 3  # nodes for a reason, and reasons for an operator
-
-
-@dataclass(frozen=True)
-class Target:
-    """What to compile for."""
-
-    backend: Backend
-    threads: int | None = None
-    fast: bool = False
-    rounds_float64: bool = False  # to float32, if the backend lacks it and there is no exact way
-    is_nested: bool = False  # in another plan, so that its inputs and outputs are not the user's
-    random_bytes: Callable[[int], bytes] = os.urandom  # for the random operators that have no seed
-
-    @property
-    def lacks_float64(self) -> bool:
-        return self.backend.stored(FLOAT64) != FLOAT64
 
 
 class Refusal(NamedTuple):

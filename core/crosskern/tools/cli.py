@@ -8,6 +8,7 @@ import time
 import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -54,9 +55,17 @@ def _reporting_errors() -> Iterator[None]:
         raise typer.Exit(2) from None
 
 
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        typer.echo(f"crosskern {version('crosskern')}")
+        raise typer.Exit
+
+
 @app.callback()
-def _escape_what_stdout_cannot_encode() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
+def _start(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # which may not be able to encode a model's names
         sys.stdout.reconfigure(errors="backslashreplace")
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..definitions import OPERATORS
+from ..definitions.families import OPERATORS
 from ..definitions.operator import Operator, Parameter
 from ..definitions.parameters import Takes
 from ..webnn.translations import TRANSLATIONS

@@ -19,9 +19,9 @@ from ..code import Value, Variable
 from ..jit import host
 from ..scalars import exp
 from ..steps import Frame, Operand, Step, lanes_for, reading
+from ..tasks import FEW_QUERIES, attention_tasks
 from .decoding import DEEPEST, KEYS, FewQueries, Softmax
 
-_FEW = 8  # queries, which would leave most lanes idle
 _WIDENED = 32  # keys in a block of float16
 _MOST_MEMBERS = 4  # heads that `FewQueries` takes at once
 
@@ -146,7 +146,7 @@ class _Attention:
 
     def emit(self, frame: Frame) -> None:
         code, (members, count, _) = frame.code, frame.views[-1].shape
-        for is_few in code.either(count < _FEW + 1) if self.many and self.few else [not self.many]:
+        for is_few in code.either(count < FEW_QUERIES + 1) if self.many and self.few else [not self.many]:
             for task in frame.tasks():
                 if is_few and self.few:
                     rest, query = divmod(task, count)
@@ -163,10 +163,6 @@ class _Attention:
     def _located(self, frame: Frame, outer: Value) -> list[Operand]:
         views = zip(frame.locate(outer), self.dense, strict=True)
         return [replace(view, strides=[*view.strides[:-1], 1]) if dense else view for view, dense in views]
-
-
-def _tasks(count: int, if_few: int, if_many: int) -> int:
-    return if_few if count <= _FEW else if_many
 
 
 def attention_step(node: Node, attention: Attention, threads: int) -> Step:
@@ -187,11 +183,11 @@ def attention_step(node: Node, attention: Attention, threads: int) -> Step:
     if_few, if_many = outer * ceil_div(members, together) * count, outer * members * blocks
 
     # Where there are as many queries as keys, few of them are little work, and not worth compiling for.
-    may_be_few = not same(count, length) and not (is_fixed(count) and count > _FEW)
+    may_be_few = not same(count, length) and not (is_fixed(count) and count > FEW_QUERIES)
     may_be_few = may_be_few and same(views[1].strides[-2], 1) and same(views[-2].strides[-1], 1)
     dense = tuple(same(view.strides[-1], 1) for view in views)
     kernel = _Attention(None if may_be_few and is_fixed(count) else many, few if may_be_few else None, dense)
-    tasks = derived(_tasks, count, if_few, if_many) if may_be_few else if_many
+    tasks = derived(attention_tasks, count, if_few, if_many) if may_be_few else if_many
     work = (
         outer * members * (count + 3) * length * (depth + width + 16)
     )  # fetching a key counts as three queries

@@ -3,7 +3,6 @@
 A convolution differs only in where a tile's rows lie: at each tap, at a pixel of the input or at zeros.
 """
 
-import math
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple
@@ -21,11 +20,10 @@ from ..access import Pointer, Strip, strips
 from ..code import Value, Variable
 from ..jit import host
 from ..steps import Frame, Operand, Step, reading
+from ..tasks import panel_span, row_block
 from .dots import Dot
 from .window import taps
 
-_PANEL_BUDGET = 256 * 1024  # bytes of panels that a task goes through for each tile of rows: they stay in L2
-_TASKS_PER_THREAD = 16
 _SHORT_TILE = 2  # rows in the tiles that finish a block
 _SHALLOW = 8  # channels, too few to keep the loop over them going
 _RUN = 4096  # a deep product is summed in runs, which keeps its rounding error small
@@ -287,30 +285,17 @@ class _Product:
         return [total for row in sums for total in self.dot.unbiased([each.value for each in row])]
 
 
-def _span(panels: int, panel_bytes: int) -> int:
-    """Panels in a task: as many as the budget allows, and about as many in each."""
-    spans = max(math.ceil(panels / max(_PANEL_BUDGET // max(panel_bytes, 1), 1)), 1)
-    return max(math.ceil(panels / spans), 1)
-
-
-def _block(rows: int, tile_rows: int, other_tasks: int, by_rows: int, threads: int) -> int:
-    """Rows in a task: as many as leave each thread several tasks."""
-    blocks = math.ceil(_TASKS_PER_THREAD * threads / max(other_tasks, 1))
-    blocks += -blocks % threads if by_rows else 0
-    return max(math.ceil(rows / tile_rows / blocks), 1) * tile_rows
-
-
 def product_step(node: Node, packed: Packed, threads: int) -> Step:
     views = merge_axes([*node.operands, node.output], node.output.rank - 2)
     *batch, rows, columns = views[-1].shape
     panels, total_depth, width = views[1].shape[-3:]
-    span = derived(_span, panels, total_depth * width * views[1].dtype.itemsize)
+    span = derived(panel_span, panels, total_depth * width * views[1].dtype.itemsize)
     spans = (panels + span - 1) // span
     depth, per_block = views[0].shape[-1] // packed.dot.depth, product(batch) * spans
     # Against weights smaller than its rows, a thread keeps to the rows that it has from the step before.
     has_weights = same(product(batch), 1) or views[1].buffer.data is not None
     by_rows = larger(rows * (depth + columns) - total_depth * columns, 0) if has_weights else 0
-    block = derived(_block, rows, packed.tile.rows, per_block, by_rows, threads)
+    block = derived(row_block, rows, packed.tile.rows, per_block, by_rows, threads)
     sizes = {
         "depth": depth,
         "span": span,
@@ -327,4 +312,5 @@ def product_step(node: Node, packed: Packed, threads: int) -> Step:
         product(batch) * rows * columns * (total_depth + 8),
     )
     lane_axis = -1 if packed.tile.lanes > 1 else None
-    return Step(kernel, views, len(batch), tasks, work, constants.bits, sizes, lane_axis)
+    # A lone panel has a stride of 0, which is not worth a kernel of its own.
+    return Step(kernel, views, len(batch), tasks, work, constants.bits, sizes, lane_axis, unspecialized=1)

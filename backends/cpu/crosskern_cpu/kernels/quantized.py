@@ -22,11 +22,10 @@ from ..access import Pointer, Strip, strips
 from ..code import Value, Variable
 from ..jit import host
 from ..steps import Frame, Step, reading
+from ..tasks import TILE_ROWS, TILES, packed_row_block, packed_tasks
 from .codes import ByteSum, Format, Stage
 from .shuffles import dealt, sums_of
 
-_TILE_ROWS = 6  # fewer rows than these are streamed
-_TILES = 44  # of rows, in a task: their totals lie on the stack
 _TOGETHER = 4  # columns that are streamed at once
 _AHEAD = 1024  # words, by which prefetching leads
 _LINE = 16  # words in a cache line
@@ -142,7 +141,7 @@ class _Panel(_Operands):
         self._weights = Pointer.on_stack(self.code, INT32, form.lanes * form.planes * self.width)
         self._scales = Pointer.on_stack(self.code, FLOAT32, spans * self.width)
         self._zero_points = Pointer.on_stack(self.code, FLOAT32, spans * self.width)
-        self._totals = Pointer.on_stack(self.code, FLOAT32, _TILES * _TILE_ROWS * self.width)
+        self._totals = Pointer.on_stack(self.code, FLOAT32, TILES * TILE_ROWS * self.width)
 
     def run(self, task: Value) -> None:
         code, lanes = self.code, self.form.lanes
@@ -152,11 +151,11 @@ class _Panel(_Operands):
 
         def tiles() -> Iterator[tuple[Value, Value, Pointer]]:
             """The last one overlaps the one before, to stay within the rows."""
-            for row in code.range(top, bottom, _TILE_ROWS):
-                yield row, row.at_most(self.rows - _TILE_ROWS), self._totals + (row - top) * self.width
+            for row in code.range(top, bottom, TILE_ROWS):
+                yield row, row.at_most(self.rows - TILE_ROWS), self._totals + (row - top) * self.width
 
         for _, _, totals in tiles():
-            for place in code.range(0, _TILE_ROWS * self.width, lanes):
+            for place in code.range(0, TILE_ROWS * self.width, lanes):
                 (totals + place).store(self.whole, self.zero)
         for group in code.range(0, self.staged.shape[0]):
             count = (self.words - group * lanes).at_most(lanes)
@@ -170,7 +169,7 @@ class _Panel(_Operands):
                     self.staged.at(group, start), count, totals
                 )
         for row, start, totals in tiles():
-            for each in code.range(row, start + _TILE_ROWS):
+            for each in code.range(row, start + TILE_ROWS):
                 for columns in strips(first, (first + self.width).at_most(self.columns), lanes):
                     total = totals + ((each - start) * self.width + (columns.start - first))
                     self.finish(each, columns, total.load(self.whole))
@@ -222,7 +221,7 @@ class _Panel(_Operands):
         return left[word + (row * self.form.lines * lanes) + line * lanes].spread(lanes)
 
     def _in_bytes(self, left: Pointer, count: Value, totals: Pointer) -> None:
-        form, rows = self.form, range(_TILE_ROWS)
+        form, rows = self.form, range(TILE_ROWS)
         for span in self.code.range(0, count, form.span):
             starts = [self._element(left, row, form.planes + 1, span) for row in rows]
             sums = [[ByteSum(form, start) for _ in range(self.vectors)] for start in starts]
@@ -246,7 +245,7 @@ class _Panel(_Operands):
                     total.store(self.whole, part.times_plus(scales[vector], total.load(self.whole)))
 
     def _in_floats(self, left: Pointer, count: Value, totals: Pointer) -> None:
-        form, rows = self.form, range(_TILE_ROWS)
+        form, rows = self.form, range(TILE_ROWS)
         sums = [[Variable(self.zero) for _ in range(self.vectors)] for _ in rows]
         for plane in self.code.range(0, form.planes):
             for word in self.code.range(0, count):
@@ -269,7 +268,7 @@ class _QuantizedProduct:
     streams: bool | None  # None if the number of rows decides in each run
 
     def emit(self, frame: Frame) -> None:
-        is_few = frame.views[-1].shape[0] < _TILE_ROWS
+        is_few = frame.views[-1].shape[0] < TILE_ROWS
         for streams in frame.code.either(is_few) if self.streams is None else [self.streams]:
             arguments = frame, self.form, self.result
             way = _Stream(*arguments) if streams else _Panel(*arguments, self.vectors)
@@ -277,25 +276,14 @@ class _QuantizedProduct:
                 way.run(task)
 
 
-def _block(rows: int, panels: int, threads: int) -> int:
-    """Rows in a task: as many as there is room for, unless that would leave threads idle."""
-    tiles = -(-rows // _TILE_ROWS)
-    blocks = max(-(-tiles // _TILES), min(-(-8 * threads // max(panels, 1)), tiles // 8), 1)
-    return max(-(-tiles // blocks), 1) * _TILE_ROWS
-
-
-def _tasks(rows: int, strips: int, panels: int, block: int) -> int:
-    return strips * bool(rows) if rows < _TILE_ROWS else panels * -(-rows // block)
-
-
 def quantized_step(node: Node, staged: Staged, threads: int) -> Step:
     form, (rows, columns), vectors = staged.form, node.output.shape, host().registers // 8
     panels = ceil_div(columns, vectors * form.lanes)
-    block = derived(_block, rows, panels, threads)
+    block = derived(packed_row_block, rows, panels, threads)
     constants = Constants()
-    streams = rows < _TILE_ROWS if is_fixed(rows) else None
+    streams = rows < TILE_ROWS if is_fixed(rows) else None
     kernel = _QuantizedProduct(form, constants.formula(staged.result), vectors, streams)
-    tasks = derived(_tasks, rows, ceil_div(columns, form.lanes), panels, block)
+    tasks = derived(packed_tasks, rows, ceil_div(columns, form.lanes), panels, block)
     # A row more stands for fetching and unpacking the weights.
     work = (rows + 1) * node.operands[1].size * (8 // form.bits)
     return Step(kernel, node.views, 0, tasks, work, constants.bits, {"panels": panels, "block": block}, -1)

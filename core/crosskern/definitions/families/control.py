@@ -6,7 +6,7 @@ import numpy as np
 
 from ...ir.dtypes import INT64, OBJECT
 from ...ir.errors import InvalidArgument
-from ...ir.sizes import Size, agree, is_fixed
+from ...ir.sizes import Size, agree, is_fixed, present
 from ...ir.spec import Spec
 from ...ir.views import View
 from ..builder import Undecided, current, holding
@@ -28,6 +28,8 @@ def repeat(
     """The states after the last turn, and each output of all the turns, stacked along a new first axis."""
     builder = current()
     origin = builder.origin
+    if builder.speculate and not is_conditional and count is not None and present(count) == 1 and count == 1:
+        count = 1  # a model that is fed one step at a time is likely to stay so
     if not is_conditional and count is not None and is_fixed(count) and 0 < count <= MOST_UNROLLED:
         turns: list[Turn] = []
         with holding(lambda: (view for turn in turns for view in turn.outputs)):
@@ -42,7 +44,7 @@ def repeat(
     # One turn stands for all, if it knows no state's values and changes no state's shape.
     turn = body(View.new((), INT64), list(map(_unknown, states)), shared)
     builder.origin = origin
-    if is_conditional or count is None or not all(map(_alike, states, turn.states)):
+    if is_conditional or count is None or not all(map(alike, states, turn.states)):
         raise Undecided
     stacked = [View.new([count, *view.shape], view.dtype) for view in turn.outputs]
     return Turn(list(map(_unknown, turn.states)), stacked)
@@ -52,7 +54,7 @@ def _unknown(view: View) -> View:
     return View.new(view.shape, view.dtype)
 
 
-def _alike(a: View, b: View) -> bool:
+def alike(a: View, b: View) -> bool:
     return a.dtype != OBJECT and (a.dtype, a.rank) == (b.dtype, b.rank) and all(map(agree, a.shape, b.shape))
 
 

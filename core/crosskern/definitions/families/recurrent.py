@@ -16,7 +16,7 @@ from ...ir.errors import InvalidArgument
 from ...ir.expressions import Expr, constant, maximum, minimum, select
 from ...ir.sizes import Size, agree, ceil_div, is_fixed
 from ...ir.views import View
-from ..builder import elementwise, filled, iota, note, reshaped
+from ..builder import copied, current, elementwise, filled, iota, note, reshaped
 from ..operator import operator
 from ..parameters import PLAIN, Checked, Floats, Indices, require_shape
 from ..runner import Turn
@@ -29,7 +29,7 @@ from .linear import matmul
 from .shaping import cast
 from .slicing import concat, gather
 
-_STEPS = 8  # in a turn of the loop, to share what a turn costs
+_STEPS = 8  # in a turn of a loop that Python runs, to share what that costs
 LSTM_ACTIVATIONS = ["Sigmoid", "Tanh", "Tanh"]
 _SQUASH = 2  # the activation of an LSTM's cell, whose input ONNX Runtime does not clip
 
@@ -410,9 +410,17 @@ def _recur(
         live = liveness(numbers, steps, rest[len(weights) :])
         return unrolled(gather(inputs, within, axis=1), live, states, rest[: len(weights)])
 
-    given = [] if lengths is None else [lengths]
-    if is_fixed(steps) and steps <= _STEPS * MOST_UNROLLED:
+    def step(number: View, states: Sequence[View], shared: Sequence[View]) -> Turn:
+        inputs, *rest = shared
+        numbers, given = number.insert(0), rest[len(weights) :]
+        live = liveness(numbers, inputs.shape[1], given) if given else None
+        return unrolled(gather(inputs, numbers, axis=1), live, states, rest[: len(weights)])
+
+    given, runner = [] if lengths is None else [lengths], current().runner
+    body, per_turn = (turn, _STEPS) if runner and not runner.runs_loops else (step, 1)
+    if is_fixed(steps) and steps <= per_turn * MOST_UNROLLED:
         return unrolled(inputs, liveness(iota(steps), steps, given) if given else None, states, weights)
-    states, [stacked] = repeat(turn, ceil_div(steps, _STEPS), states, [inputs, *weights, *given])
+    states, [stacked] = repeat(body, ceil_div(steps, per_turn), states, [inputs, *weights, *given])
+    stacked = stacked if stacked.is_dense else copied(stacked)  # a sole turn is unrolled, in any layout
     # The loop's sizes are new dimensions, which are known here by their old names.
     return Turn(states, [replace(View.new([steps, *shape], stacked.dtype), buffer=stacked.buffer)])

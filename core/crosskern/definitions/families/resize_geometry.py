@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...ir.errors import InvalidArgument, Unsupported
+from ...ir.rules import position_bound, scaled_size
 from ...ir.sizes import Size, derived, is_fixed, larger, present, same
 from ..builder import current
 
@@ -42,14 +43,10 @@ class Line(NamedTuple):
 
     def bound(self, outputs: Size) -> Size:
         """No integer is larger, on the way to the positions of so many outputs."""
-        bound = derived(_bound, *self, outputs)
+        bound = derived(position_bound, *self, outputs)
         if bound >= 2**63:
             raise Unsupported(f"the positions of {outputs} cells at this scale or roi do not fit 64 bits")
         return bound
-
-
-def _bound(slope: int, start: int, unit: int, outputs: int) -> int:
-    return abs(slope) * (outputs + 1) + abs(start) + 2 * unit
 
 
 def _intended(number: float) -> Fraction:
@@ -60,15 +57,10 @@ def _intended(number: float) -> Fraction:
         return next((ratio for ratio in simple if np.float32(float(ratio)) == np.float32(number)), exact)
 
 
-def _scaled(size: int, up: int, down: int) -> int:
-    """In float32, in which 10 times 0.7 is 7, as exporters and ONNX Runtime have it."""
-    return math.floor(np.float32(size) * np.float32(up / down))
-
-
 def by_scale(size: Size, scale: float) -> Stretch:
     up, down = _intended(scale).as_integer_ratio()
     is_exact = down.bit_count() == 1 and down <= 256
-    return Stretch(size, size * up // down if is_exact else derived(_scaled, size, up, down), up, down)
+    return Stretch(size, size * up // down if is_exact else derived(scaled_size, size, up, down), up, down)
 
 
 def to_size(size: Size, outputs: Size) -> Stretch:

@@ -13,7 +13,7 @@ from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 
-from ...ir.dtypes import ALL, INT64, OBJECT, Array
+from ...ir.dtypes import ALL, INT64, OBJECT, Array, absent, as_objects
 from ...ir.errors import InvalidArgument
 from ...ir.expressions import constant
 from ...ir.sizes import Size, ceil_div, is_fixed, same, smaller
@@ -64,16 +64,6 @@ def tensors_of(view: View) -> Sequence[View]:
     return view.items if isinstance(view, Listed) else [view.source if isinstance(view, Parts) else view]
 
 
-def as_objects(items: Sequence[Any]) -> Array:
-    """A sequence as a run holds it."""
-    return np.fromiter(items, object, len(items))
-
-
-def absent() -> Array:
-    """An absent optional as a run holds it."""
-    return np.array(None)
-
-
 def _runner() -> Runner:
     if (runner := current().runner) is None:
         raise Undecided
@@ -116,7 +106,7 @@ def _cut_in_a_loop(parts: Parts) -> View:
         return [_parts(source, axis, read(width).item(), keeps_axis).at(read(number).item())]
 
     [sequence] = collected(part, parts.shape[0], [parts.source, filled(constant(parts.width, INT64))], 1)
-    return sequence
+    return on_host(sequence)  # a sole turn is unrolled, and so leaves it listed
 
 
 def collected(

@@ -1,6 +1,5 @@
 """Shapes, types, and tensors made from sizes."""
 
-import math
 from collections.abc import Iterable
 from typing import Annotated
 
@@ -11,6 +10,7 @@ from ...ir.dtypes import FLOAT16, FLOAT32, FLOATS, INT64, SIGNED, Array, as_any_
 from ...ir.errors import InvalidArgument
 from ...ir.expressions import Expr, constant
 from ...ir.primitives import Concat
+from ...ir.rules import steps_between
 from ...ir.sizes import Size, agree, is_fixed, product, same
 from ...ir.views import View
 from ..builder import broadcast_shape, elementwise, emit, filled, iota, note, read, reshaped, size_from
@@ -157,19 +157,13 @@ def constant_of_shape(
 _Bound = Annotated[View, Takes((*FLOATS, *SIGNED[1:]))]
 
 
-def _steps_between(first: float, last: float, step: float) -> int:
-    """-1 if there is no such number."""
-    is_finite = step != 0 and all(map(math.isfinite, (first, last, step, (last - first) / step)))
-    return max(math.ceil((last - first) / step), 0) if is_finite else -1
-
-
 @operator("Range")
 def range_(start: _Bound, limit: _Bound, delta: _Bound) -> View:
     """`start`, `start + delta` and so on, up to but not including `limit`."""
     scalars = single("start", start), single("limit", limit), single("delta", delta)
     wide = working(start.dtype)
     if wide.kind == "f":
-        count = size_from(_steps_between, *scalars)
+        count = size_from(steps_between, *scalars)
     else:
         first, last, step = (read(scalar).item() for scalar in scalars)
         count = max(-((first - last) // step), 0) if step != 0 else -1

@@ -4,9 +4,8 @@ import math
 from collections.abc import Callable
 from typing import Annotated, TypeAlias
 
-from ...definitions import OPERATORS
 from ...definitions.builder import broadcast_shape, elementwise, reshaped
-from ...definitions.families import activations, arithmetic, comparisons, quantization, shaping
+from ...definitions.families import OPERATORS, activations, arithmetic, comparisons, quantization, shaping
 from ...definitions.parameters import Anything, Floats, Numbers, Signed, Takes
 from ...ir.dtypes import ALL, BOOL, FLOATS, INT8, INT32, UINT8, UINT32
 from ...ir.errors import InvalidArgument

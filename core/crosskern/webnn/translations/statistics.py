@@ -3,9 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, TypeAlias
 
-from ...definitions import OPERATORS
 from ...definitions.builder import rounded
-from ...definitions.families import normalisation, scans, shaping, softmaxes
+from ...definitions.families import OPERATORS, normalisation, scans, shaping, softmaxes
 from ...definitions.families.windows import channels_first
 from ...definitions.parameters import Floats, Numbers, axes_of, axis_of
 from ...ir.dtypes import FLOATS, INT32, INT64, NUMBERS

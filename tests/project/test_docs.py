@@ -33,6 +33,7 @@ def examples_of(page):
         "docs/guide.md",
         "docs/kernels.md",
         "docs/onnx.md",
+        "docs/onnxruntime.md",
         "docs/language-models.md",
         "docs/webnn.md",
         "docs/divergence.md",

@@ -1,0 +1,5 @@
+from ..binding import IOBinding
+from ..session import InferenceSession
+from ..values import OrtValue
+
+Session = InferenceSession

@@ -95,6 +95,11 @@ def cpu_jobs(batches: Sequence[int], thread_counts: Sequence[int]) -> Iterator[J
     threads = max(thread_counts)
     for name, model in more_models.MODELS.items():
         yield job("more models", name, partial(more_models.on_cpu, model, threads), SLOW_CPU_PACE)
+    for topic, models in ("applications", more_models.APPLICATIONS), ("loops", more_models.LOOPS):
+        for name, model in models.items():
+            yield job(topic, name, partial(more_models.on_cpu, model, threads), SLOW_CPU_PACE)
+    for name, model in more_models.APPLICATIONS.items():
+        yield job("start", name, partial(whole_process.switched, model, threads))
     yield job("decoding", decoding.CASE, partial(decoding.tokens_a_second, "cpu", threads))
     yield from _language_jobs("cpu", threads)
     for name in language_models.SHAPES:

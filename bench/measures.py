@@ -69,6 +69,8 @@ MEASURES = (
     Measure("Models on cpu against ONNX Runtime", "cpu models", "cpu", ORT_CPU),
     Measure("Models on cpu against OpenVINO", "cpu models", "cpu", ("OpenVINO",)),
     Measure("More models on cpu against ONNX Runtime", "cpu more models", "cpu", ORT_CPU),
+    Measure("Applications' models on cpu against ONNX Runtime", "cpu applications", "cpu", ORT_CPU),
+    Measure("Loops on cpu against ONNX Runtime", "cpu loops", "cpu", ORT_CPU),
     Measure("Decoding on cpu against ONNX Runtime", "cpu decoding", "cpu", ORT_CPU, "tokens/s"),
     *(
         Measure(
@@ -96,6 +98,10 @@ MEASURES = (
     Measure("Tiny calls on cpu against ONNX Runtime", "cpu eager tiny", "cpu", ORT_CPU, "µs"),
     Measure("Process start to first result, empty cache", "cpu cold start", "cpu empty cache", ORT_CPU, "s"),
     Measure("Process start to first result, warm cache", "cpu cold start", "cpu warm cache", ORT_CPU, "s"),
+    *(
+        Measure(f"An application's first result, {cache}", "cpu start", f"cpu {cache}", ORT_CPU, "s")
+        for cache in ("empty cache", "warm cache")
+    ),
 )
 
 

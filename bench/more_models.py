@@ -19,7 +19,7 @@ from bench.arrays import (
 from bench.cases import TOKENS, load
 from bench.compare import Engines, Entry
 from bench.engines import BACKENDS, Exam, from_host
-from bench.networks import exported, speech
+from bench.networks import exported, recurrent, shipped, speech
 from bench.networks.text import FREE_DIMENSIONS
 from bench.outcomes import Absent
 
@@ -62,6 +62,30 @@ MODELS = {
         lambda seed: speech.phoneme_feeds(sorted(speech.PHONEMES, key=len, reverse=True)[seed]),
         tolerance=SPEECH_TOLERANCE,
     ),
+}
+
+APPLICATIONS = {name: Model(each.path, each.feeds) for name, each in shipped.MODELS.items()} | {
+    "piper's voice": MODELS["Piper voice (1.5 s of speech)"]
+}
+
+
+def _layers(kind: str, units: int, count: int, directions: int, steps: int, batch: int = 1) -> Model:
+    make = partial(recurrent.layers, kind, units, count, directions)
+    return Model(make, partial(recurrent.sequence_feeds, steps, batch, units))
+
+
+LOOPS = {
+    "LSTM, 2 bidirectional layers of 128, 300 steps": _layers("LSTM", 128, 2, 2, 300),
+    "LSTM of 32, 1,000 steps": _layers("LSTM", 32, 1, 1, 1000),
+    "LSTM of 1,024, 50 steps": _layers("LSTM", 1024, 1, 1, 50),
+    "LSTM of 256, 100 steps, batch 32": _layers("LSTM", 256, 1, 1, 100, 32),
+    "GRU, 2 bidirectional layers of 256, 100 steps": _layers("GRU", 256, 2, 2, 100),
+    "GRU of 64, 10 steps": _layers("GRU", 64, 1, 1, 10),
+    "RNN of 128, 200 steps, batch 4": _layers("RNN", 128, 1, 1, 200, 4),
+    "Scan of 64, 500 steps": Model(
+        partial(recurrent.scan, 64), partial(recurrent.sequence_feeds, 500, 1, 64)
+    ),
+    "Loop until it settles": Model(recurrent.square_roots, partial(recurrent.sequence_feeds, 1, 1, 256)),
 }
 
 

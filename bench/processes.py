@@ -22,11 +22,13 @@ WITH_BYTECODE = {"PYTHONDONTWRITEBYTECODE": ""}
 
 
 @contextmanager
-def staged(model: onnx.ModelProto, feeds: Feeds) -> Iterator[Path]:
+def staged(model: onnx.ModelProto | Path, feeds: Feeds) -> Iterator[Path]:
     """A temporary folder with `model.onnx` and `feeds.npz`."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        (folder / "model.onnx").write_bytes(model.SerializeToString())
+        (folder / "model.onnx").write_bytes(
+            model.read_bytes() if isinstance(model, Path) else model.SerializeToString()
+        )
         np.savez(folder / "feeds.npz", allow_pickle=False, **feeds)
         yield folder
 

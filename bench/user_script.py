@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -25,8 +26,7 @@ def load(engine: str, path: str, threads: int) -> Callable[[dict[str, Any]], Any
         model = ck.load(path, backend="cpu", threads=threads)
         return lambda feeds: next(iter(model.run(feeds).values()))
 
-    import onnxruntime
-
+    onnxruntime = import_module(engine)
     options = onnxruntime.SessionOptions()  # all optimisations are on by default
     options.intra_op_num_threads = threads
     session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])

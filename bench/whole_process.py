@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -10,8 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from bench import peers
-from bench.arrays import TOLERANCE, relative_error
+from bench.arrays import TOLERANCE, Feeds, relative_error
 from bench.cases import Case
+from bench.more_models import Model
 from bench.outcomes import Figures, Outcome, Row, Timing, Untimed
 from bench.processes import run_module, staged
 from crosskern.tools.benchmark.timing import wait_until_idle
@@ -28,14 +29,28 @@ class Process:
     error: float
 
 
+# Takes an engine, and the name of a cache that is empty at its first use.
+Launch = Callable[[str, str], Process]
+
+
 def start_up(case: Case) -> Row:
-    with _launcher(case, repeats=0) as launch:
+    return _starts(_launcher(case, repeats=0), TOLERANCE)
+
+
+def switched(model: Model, threads: int) -> Row:
+    """An application's model, through `crosskern.onnxruntime`."""
+    launcher = _launching(model.make(), model.feeds(0), threads, 0, ours="crosskern.onnxruntime")
+    return _starts(launcher, model.tolerance)
+
+
+def _starts(launcher: AbstractContextManager[Launch], tolerance: float) -> Row:
+    with launcher as launch:
         rounds = [_side_by_side(launch, kernels=f"kernels {turn}") for turn in range(STARTS)]
 
     def outcome(processes: list[Process]) -> Outcome:
         error = max(process.error for process in processes)
         times = [process.ms_to_first_result for process in processes]
-        return Timing.of(times, error) if error <= TOLERANCE else Untimed.wrong(error)
+        return Timing.of(times, error) if error <= tolerance else Untimed.wrong(error, tolerance)
 
     return {engine: outcome([processes[engine] for processes in rounds]) for engine in rounds[0]}
 
@@ -71,7 +86,7 @@ def growth(small: Case, large: Case) -> Outcome:
     )
 
 
-def _side_by_side(launch: Callable[[str, str], Process], kernels: str) -> dict[str, Process]:
+def _side_by_side(launch: Launch, kernels: str) -> dict[str, Process]:
     return {
         "cpu empty cache": launch("crosskern", kernels),
         "cpu warm cache": launch("crosskern", kernels),  # which the process above has filled
@@ -79,20 +94,26 @@ def _side_by_side(launch: Callable[[str, str], Process], kernels: str) -> dict[s
     }
 
 
+def _launcher(case: Case, repeats: int) -> AbstractContextManager[Launch]:
+    return _launching(case.model, case.feeds(0), case.threads, repeats)
+
+
 @contextmanager
-def _launcher(case: Case, repeats: int) -> Iterator[Callable[[str, str], Process]]:
-    """Starts a process, given an engine and the name of a kernel cache, which is empty at its first use."""
-    feeds = case.feeds(0)
-    expected = peers.cpu(case.model, threads=case.threads)(feeds)
+def _launching(
+    source: peers.Source, feeds: Feeds, threads: int, repeats: int, ours: str = "crosskern"
+) -> Iterator[Launch]:
+    expected = peers.cpu(source, threads=threads)(feeds)
 
     def launch(folder: Path, engine: str, kernels: str) -> Process:
         env = {"CROSSKERN_CACHE_DIR": str(folder / kernels)}
         wait_until_idle()
         start = time.time()
-        result = run_module("bench.user_script", folder, engine, case.threads, repeats, env=env)
+        result = run_module(
+            "bench.user_script", folder, ours if engine == "crosskern" else engine, threads, repeats, env=env
+        )
         first, *later = (1e3 * np.diff(result["result_times"], prepend=start)).tolist()
         error = relative_error(result["output"], expected)
         return Process(first, later, int(result["peak_bytes"]) / 1e6, error)
 
-    with staged(case.model, feeds) as folder:
+    with staged(source, feeds) as folder:
         yield partial(launch, folder)

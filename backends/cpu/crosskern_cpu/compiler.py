@@ -13,6 +13,9 @@ from numba.core.codegen import JITCPUCodegen
 
 from .machine import processor
 
+# Higher levels take longer, and make no kernel faster. Lower ones leave invariants inside the loops.
+_LEVEL = 1
+
 
 class _Codegen(JITCPUCodegen):  # type: ignore[misc]
     def _get_host_cpu_name(self) -> str:
@@ -36,7 +39,7 @@ def object_code(text: str) -> bytes:
         module.verify()
         for function in module.functions:
             if not function.is_declaration:
-                with codegen._pass_builder() as builder, builder.getFunctionPassManager() as passes:
+                with codegen._pass_builder(opt=_LEVEL) as builder, builder.getFunctionPassManager() as passes:
                     _unlocked("RunNewFunctionPassManager")(passes, function, builder)
         code = _emitted(codegen._tm, module)
     _idle.append(codegen)

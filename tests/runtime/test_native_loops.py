@@ -105,6 +105,13 @@ def test_threads_share_a_turn_and_change_no_bit(threads):
     assert_equal(*(ck.load(proto, backend="cpu", threads=count)(x) for count in (threads, 1)))
 
 
+def test_the_inputs_product_is_not_kept_apart_from_its_bias():
+    model = ck.load(recurrent.layers("LSTM", 32, 1, 1), backend="cpu")
+    model(values(200, 1, 32))
+    before = model._executors[0].plans[0].stages[0].graph
+    assert sum(node.output.size > 32 for node in before.nodes) == 1
+
+
 def test_an_endless_one_is_refused(monkeypatch):
     monkeypatch.setattr(repeats, "MOST_TURNS", 50)
     with pytest.raises(ck.Unsupported, match=r"Loop.*not ended after 50 turns"):

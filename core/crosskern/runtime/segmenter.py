@@ -128,9 +128,9 @@ class Segmenter:
         """Compute these now, and keep whatever else of that work may be used again."""
         nodes = self._pending(wanted)
         used = self._used_later(nodes) if nodes else set()
-        # The current definition's local variables are in no holder, so keep all that it made but Maps.
-        own = (self.builder.origin,)
-        used.update(n.output.buffer for n in nodes if n.origins == own and not isinstance(n.primitive, Map))
+        if is_read:  # the definition goes on with local variables that are in no holder, so keep all but Maps
+            own = (node for node in nodes if node.origins == (self.builder.origin,))
+            used.update(node.output.buffer for node in own if not isinstance(node.primitive, Map))
         if self._target.lacks_float64:  # storing one might round it, so its sources are kept instead
             used.update(
                 v.buffer for node in self._pending(map(View.whole, used), FLOAT64) for v in node.operands

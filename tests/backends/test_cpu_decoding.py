@@ -11,9 +11,8 @@ from tests import variants
 from tests.arrays import assert_close, assert_equal, values
 from tests.backends.test_cpu import python
 from tests.cases.low_bits import weights
-from tests.definitions.test_language_models import product_model
+from tests.contributed import product_model
 from tests.models import parsed
-from tests.peer import session_of
 
 FORMS = [
     (4, 32, None),
@@ -54,17 +53,15 @@ def test_scales_are_narrowed_only_where_that_changes_none(scale):
 
 
 @pytest.mark.parametrize("rows", [1, 9])
-def test_rows_are_rounded_as_in_onnx_runtime_and_check_allows_for_it(rows):
+def test_rows_are_rounded_to_bytes_and_check_allows_for_it(rows):
     proto, x = (
         rounding_product(600, 83, FORMS[0]),
         np.random.default_rng(0).standard_normal((rows, 600), "float32"),
     )
-    model, theirs = ck.load(proto, backend="cpu"), session_of(proto).run(None, {"a": x})[0]
-    exact = ck.load(proto, backend="reference")(x)
+    model, exact = ck.load(proto, backend="cpu"), ck.load(proto, backend="reference")(x)
     error = np.linalg.norm(model(x) - exact) / np.linalg.norm(exact)
     rounds = host().byte_dot != "none" and (host().vector_bytes > 16 or host().byte_dot != "pmaddwd")
     assert 1e-3 < error < 1e-2 if rounds else error < 1e-6
-    assert np.linalg.norm(model(x) - theirs) / np.linalg.norm(exact) < 1e-2
     assert ck.check(model, {"a": x}, backends=["cpu"]).ok
 
 

@@ -9,28 +9,11 @@ import crosskern as ck
 from tests.arrays import assert_close, assert_equal, values
 from tests.cases.decoding import step
 from tests.cases.low_bits import weights
-from tests.models import model, node
+from tests.contributed import one_node, product_model
 from tests.peer import assert_as_in_onnx_runtime, session_of
 
 ATTENTION_INPUTS = """query key value past_key past_value seqlens_k total_sequence_length cos_cache sin_cache
     position_ids attention_bias head_sink k_scale v_scale q_norm_weight k_norm_weight query_seqlens""".split()  # noqa: SIM905
-
-
-def one_node(name, order, arrays, outputs="y", fed=None, **attributes):
-    """The model, and its feeds. All that is not `fed` is constant."""
-    arrays = {name: array for name, array in arrays.items() if array is not None}
-    feeds = {name: arrays.pop(name) for name in fed or list(arrays)}
-    names = [name if name in feeds or name in arrays else "" for name in order]
-    while not names[-1]:
-        names.pop()
-    only = node(f"com.microsoft::{name}", names, outputs, **attributes)
-    return model([only], feeds, outputs.split(), constants=arrays), feeds
-
-
-def product_model(x, operands, attributes, **others):
-    arrays = dict(zip(["a", "b", "scales", "zero_points"], (x, *operands), strict=True)) | others
-    attributes = {name.upper() if len(name) == 1 else name: value for name, value in attributes.items()}
-    return one_node("MatMulNBits", [*list(arrays)[:4], "g_idx", "bias"], arrays, fed=["a"], **attributes)
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -46,6 +29,15 @@ def test_matmul_nbits(seed):
     )
     proto, feeds = product_model(x, *form, bias=bias)
     assert_as_in_onnx_runtime(proto, "reference", feeds)
+
+
+@pytest.mark.parametrize("rows", [1, 9])
+def test_cpu_rounds_rows_to_bytes_as_onnx_runtime_does(rows):
+    operands, attributes = weights(600, 83, 4, 32, None)
+    x = np.random.default_rng(0).standard_normal((rows, 600), "float32")
+    proto, feeds = product_model(x, operands, attributes | {"accuracy_level": 4})
+    ours, theirs = ck.load(proto, backend="cpu")(x), session_of(proto).run(None, feeds)[0]
+    assert np.linalg.norm(ours - theirs) / np.linalg.norm(theirs) < 1e-2
 
 
 def test_matmul_nbits_with_blocks_in_any_order(backend):

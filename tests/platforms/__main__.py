@@ -29,6 +29,7 @@ SHADERS = [
 ]
 WEBGPU = "webgpu and not baseline and not finite"
 DECODING = "tests/backends/test_cpu_decoding.py"
+LOOPS, PLANS = "tests/runtime/test_native_loops.py", "tests/runtime/test_plan_cache.py"
 BYTES = "(cpu-tuned and (integer or qlinear)) or rows_that_bytes"
 
 
@@ -42,13 +43,19 @@ class Platform(NamedTuple):
 
 # The longest come first.
 PLATFORMS = {
-    "arm": Platform(partial(emulators.arm, "neoverse-n1"), "cpu=with udot", [*CASES, DECODING], "cpu", 61),
+    "arm": Platform(
+        partial(emulators.arm, "neoverse-n1"),
+        "cpu=with udot",
+        [*CASES, DECODING, LOOPS],
+        "cpu or native_loops",
+        61,
+    ),
     "direct3d": Platform(emulators.windows, "webgpu=D3D12", CASES + NUMBERS + SHADERS, WEBGPU, 15),
     "windows": Platform(
         emulators.windows,
         "cpu=",
-        [*CASES, *NUMBERS, DECODING, "tests/platforms/test_libm.py"],
-        "cpu and not avx2",
+        [*CASES, *NUMBERS, DECODING, LOOPS, PLANS, "tests/platforms/test_libm.py"],
+        "(cpu and not avx2) or native_loops or plan_cache",
         15,
     ),
     "vulkan": Platform(partial(emulators.windows, "d3d12"), "webgpu=Vulkan", CASES + SHADERS, WEBGPU, 31),

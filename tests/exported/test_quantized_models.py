@@ -30,12 +30,19 @@ def fused_and_dynamic():
 
 
 def static(form):
-    """The layer norms and the mask stay in floats, since 8 bits hold neither an epsilon nor its penalty."""
+    """The layer norms and the mask stay in floats, since 8 bits hold neither an epsilon nor its penalty.
+
+    So does GELU's 1 + erf, which would often be a tie. Any rounding error would then change the whole output.
+    """
     proto, samples = plain(), [networks.token_feeds(2, 12, seed=seed) for seed in range(2)]
     scores = {node.input[0] for node in proto.graph.node if node.op_type == "Softmax"}
     sums = [node for node in proto.graph.node if node.output[0] in scores]
     masked = {name for node in sums for name in (node.input[1], *node.output)}
-    kept = [n.name for n in proto.graph.node if "LayerNorm" in n.name or masked & {*n.input, *n.output}]
+    kept = [
+        n.name
+        for n in proto.graph.node
+        if "LayerNorm" in n.name or n.name.endswith("act_fn/Add") or masked & {*n.input, *n.output}
+    ]
     return quantizers.static(proto, samples, form, nodes_to_exclude=kept)
 
 

@@ -192,11 +192,11 @@ def test_a_long_loop_is_right_or_an_error(compiling_backend):
         return collatz(out=ck.Spec((1,), "int32"), rounds=rounds, backend=compiling_backend).item()
 
     assert run(60_000) == 60_000
-    if "llvmpipe" in selection.named(compiling_backend).device:
-        with pytest.raises(ck.Unsupported, match=r"^collatz: .*65,535 rounds"):
-            run(70_000)
-    else:
+    try:
         assert run(70_000) == 70_000
+    except ck.Unsupported as error:  # only some releases of Mesa's software driver cut this loop short
+        assert "llvmpipe" in selection.named(compiling_backend).device
+        assert str(error).startswith("collatz: ") and "65,535 rounds" in str(error)
 
 
 def report_on(body, backends=("cpu",)):

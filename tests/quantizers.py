@@ -46,13 +46,13 @@ def static(proto, samples, form, activations="QUInt8", **options):
 
 
 def optimised(proto, level):
-    """`level` is BASIC, EXTENDED or ALL."""
+    """`level` is BASIC, EXTENDED or ALL. Without the blocked layout, which only some processors get."""
 
     def write(source, target):
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, f"ORT_ENABLE_{level}")
         options.optimized_model_filepath, options.log_severity_level = str(target), 3
-        onnxruntime.InferenceSession(source, options)
+        onnxruntime.InferenceSession(source, options, disabled_optimizers=["NchwcTransformer"])
 
     return _rewritten(proto, write)
 

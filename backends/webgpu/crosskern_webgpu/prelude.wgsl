@@ -7,8 +7,9 @@ fn float_of(bits: u32) -> f32 { return bitcast<f32>(bits); }
 fn infinity() -> f32 { return float_of(hidden(0x7f800000u)); }
 fn nan() -> f32 { return float_of(hidden(0x7fc00000u)); }
 
-// `x`, but no compiler can tell, nor match it with one of another `salt`.
-fn opaque(x: f32, salt: u32) -> f32 { return float_of(bitcast<u32>(x) ^ (salt & hidden(0u))); }
+// `x`, but no compiler can tell, nor match it with one of another `salt`. Without the bit of the exponent,
+// FXC would see that a hidden 0 is at most subnormal, and take it for 0.
+fn opaque(x: f32, salt: u32) -> f32 { return float_of(bitcast<u32>(x) ^ ((salt | 0x40000000u) & hidden(0u))); }
 
 // A result that no compiler can fuse with the next operation, or move past it.
 fn rounded(x: f32) -> f32 { return opaque(x, 1u); }

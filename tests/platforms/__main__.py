@@ -25,6 +25,10 @@ NUMBERS = ["tests/definitions/test_accuracy.py", "tests/definitions/test_semanti
 SHADERS = [
     "tests/definitions/test_attention.py",
     "tests/passes/test_transformers.py",
+    "tests/language/test_control.py",
+    "tests/language/test_kept_values.py",
+    "tests/language/test_numbers.py",
+    "tests/fuzz/test_programs.py",
     "tests/platforms/test_long_kernels.py",
 ]
 WEBGPU = "webgpu and not baseline and not finite"

@@ -53,6 +53,13 @@ def _wrapped(text: str, dtype: DType) -> str:
     return f"extractBits({text}, 0u, {8 * dtype.itemsize}u)" if is_narrow else text
 
 
+def _hidden(text: str, dtype: DType) -> str:
+    """The same scalar, of which no compiler can know anything."""
+    if dtype.kind == "f":
+        return f"opaque({text}, 1u)"
+    return infix(text, "!=" if dtype == BOOL else "^", f"{_type(dtype)}(hidden(0u))")
+
+
 def _decoded(word: str, shift: str, dtype: DType) -> str:
     if dtype == FLOAT16:
         return f"from_half({word} >> {enclosed(shift)})"
@@ -91,6 +98,8 @@ class Wgsl(Printer):
     def __init__(self, kernel: Kernel, code: Code, *, is_compact: bool, packs_exactly: bool) -> None:
         super().__init__(kernel, code)
         self._is_compact, self._packs_exactly = is_compact, packs_exactly
+        # A loop may carry an element too: see `_hide_carried`. The tuned kernels' tiles are spared the cost.
+        self._hides_arrays = is_compact and kernel.faults
         self._salts: dict[Expr, int] = {}
         self._hoisted: dict[str, str] = {}
         loads = (statement for statement in self.statements if isinstance(statement, ir.Load))
@@ -170,6 +179,19 @@ class Wgsl(Printer):
         self._hoisted = hoisted
         return text
 
+    def _hide_carried(self, loop: For | ir.Loop) -> None:
+        """FXC takes `v = v if c else 0` in a loop to change nothing, if it knows the first `v`."""
+        if self._is_compact:
+            inside = list(ir.walk(loop.body))
+            own = {s.variable for s in inside if isinstance(s, ir.Let)}
+            for variable in dict.fromkeys(s.variable for s in inside if isinstance(s, ir.Assign)):
+                if variable not in own and not variable.dtype.shape:
+                    self.line(f"{self.name(variable)} = {_hidden(self.name(variable), variable.dtype)};")
+
+    def repeat(self, loop: ir.Loop) -> None:
+        self._hide_carried(loop)
+        super().repeat(loop)
+
     def count(self, loop: For) -> None:
         counter, start, stop, step = (
             self.name(loop.counter),
@@ -184,6 +206,7 @@ class Wgsl(Printer):
         stop = f"i32(hidden({stop}u))" if loop.unrolled else stop  # or the compiler would unroll it again
         is_short = self.operation(loop.counter.expr < loop.stop, counter, stop)
         onward = self.operation(loop.counter.expr + loop.step, counter, step)
+        self._hide_carried(loop)
         with self.braces(f"for (var {counter} = {start}; {is_short}; {counter} = {onward})"):
             self.print(loop.body)
 
@@ -195,6 +218,8 @@ class Wgsl(Printer):
                 self.define(variable, f"vec4({', '.join(lanes)})")
             case ir.Load(variable, memory, at):
                 self.define(variable, self._load(memory, self.text(at)))
+            case ir.Store(memory, at, value) if memory.space == "private" and self._hides_arrays:
+                self._store(memory, self.text(at), _hidden(self.text(value), value.dtype))
             case ir.Store(memory, at, value):
                 self._store(memory, self.text(at), self.text(value))
             case ir.Atomic(_, _, memory, at, value) if memory.dtype == FLOAT32:

@@ -221,13 +221,16 @@ class Printer(ABC):
                             self.print(otherwise)
                 case For():
                     self.count(statement)
-                case ir.Loop(inner):
-                    with self.braces(self.forever):
-                        self.print(inner)
+                case ir.Loop():
+                    self.repeat(statement)
                 case ir.Break():
                     self.line("break;")
                 case _:
                     self.access(statement)
+
+    def repeat(self, loop: ir.Loop) -> None:
+        with self.braces(self.forever):
+            self.print(loop.body)
 
     def define(self, variable: Variable | None, text: str | None) -> None:
         """With no variable, the text is run for its effect."""

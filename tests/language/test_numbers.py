@@ -77,6 +77,17 @@ def test_no_compiler_simplifies_float_arithmetic(backend):
     assert_same(results(with_hidden_constants, a, np.ones_like(a), 6, "float32", backend), expected)
 
 
+def quotients_of_a_known_range(a, b):
+    large = np.uint32(a > b) ^ 4294967294
+    return large // 19, large % 19, np.uint64(large) // 19, np.uint64(large) % 19
+
+
+def test_no_compiler_misjudges_a_large_dividend(backend):
+    a, b = pairs([0, 1], "int32")
+    found = results(quotients_of_a_known_range, a, b, 4, "uint32", backend)
+    assert_same(found, np.array(quotients_of_a_known_range(a, b)))
+
+
 def powers_and_extremes(a, b):
     return a**b, min(a, b), max(a, b)
 

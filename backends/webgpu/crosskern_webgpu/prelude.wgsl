@@ -134,7 +134,8 @@ fn shl_i32(a: i32, count: i32) -> i32 { return a << u32(count); }
 fn shr_i32(a: i32, count: i32) -> i32 { return a >> u32(count); }
 
 fn neg_u32(a: u32) -> u32 { return u32() - a; }
-fn div_u32(a: u32, b: u32) -> u32 { return select(a / b, u32(), b == u32()); }
+// FXC works out the quotient wrongly where it knows that the dividend is 2^31 or more.
+fn div_u32(a: u32, b: u32) -> u32 { return select(hidden(a) / b, u32(), b == u32()); }
 fn shl_u32(a: u32, count: u32) -> u32 { return a << u32(count); }
 fn shr_u32(a: u32, count: u32) -> u32 { return a >> u32(count); }
 
@@ -193,7 +194,7 @@ fn mul_long(a: Long, b: Long) -> Long {
 
 fn div_u64(a: Long, b: Long) -> Long {
     if equal_long(b, Long()) { return Long(); }
-    if (a.y | b.y) == 0u { return Long(a.x / b.x, 0u); }
+    if (a.y | b.y) == 0u { return Long(div_u32(a.x, b.x), 0u); }
     var remainder = Long();
     var quotient = a;  // its bits move into the remainder as the quotient's come in
     for (var bit = 0; bit < 64; bit++) {

@@ -13,8 +13,8 @@ for (const file of files) {
     const module = device.createShaderModule({ code: readFileSync(file, "utf8") });
     device.createComputePipeline({ layout: "auto", compute: { module, entryPoint: "main" } });
     const error = await device.popErrorScope();
-    // The null device has only 16 KiB of workgroup memory. By then Tint has accepted the shader.
-    if (error && !error.message.startsWith("The total use of workgroup storage")) {
+    // The null device has only 16 KiB of workgroup memory and 8 buffers. By then Tint has accepted the shader.
+    if (error && !/^The (total use of workgroup storage|number of storage buffers)/.test(error.message)) {
         failures++;
         console.log(`${file}: ${error.message}`);
     }

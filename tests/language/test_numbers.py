@@ -88,6 +88,17 @@ def test_no_compiler_misjudges_a_large_dividend(backend):
     assert_same(found, np.array(quotients_of_a_known_range(a, b)))
 
 
+def doubled_choices(a, b):
+    bit, kept = (a & 1) * 8, a & 0
+    kept = bit if b > 0 else kept
+    return (bit if b > 0 else 0) * 2, kept * 2
+
+
+def test_no_compiler_drops_a_choice_of_a_bit_or_zero(backend):
+    a, b = pairs([0, 1], "int32")
+    assert results(doubled_choices, a, b, 2, "int32", backend).tolist() == [[0, 0, 0, 16]] * 2
+
+
 def powers_and_extremes(a, b):
     return a**b, min(a, b), max(a, b)
 

@@ -98,8 +98,8 @@ class Wgsl(Printer):
     def __init__(self, kernel: Kernel, code: Code, *, is_compact: bool, packs_exactly: bool) -> None:
         super().__init__(kernel, code)
         self._is_compact, self._packs_exactly = is_compact, packs_exactly
-        # A loop may carry an element too: see `_hide_carried`. The tuned kernels' tiles are spared the cost.
-        self._hides_arrays = is_compact and kernel.faults
+        # A user's kernel may hold anything that FXC gets wrong, so it pays for hiding more.
+        self._is_wary = is_compact and kernel.faults
         self._salts: dict[Expr, int] = {}
         self._hoisted: dict[str, str] = {}
         loads = (statement for statement in self.statements if isinstance(statement, ir.Load))
@@ -218,7 +218,8 @@ class Wgsl(Printer):
                 self.define(variable, f"vec4({', '.join(lanes)})")
             case ir.Load(variable, memory, at):
                 self.define(variable, self._load(memory, self.text(at)))
-            case ir.Store(memory, at, value) if memory.space == "private" and self._hides_arrays:
+            case ir.Store(memory, at, value) if memory.space == "private" and self._is_wary:
+                # A loop may carry the element: see `_hide_carried`.
                 self._store(memory, self.text(at), _hidden(self.text(value), value.dtype))
             case ir.Store(memory, at, value):
                 self._store(memory, self.text(at), self.text(value))
@@ -299,7 +300,7 @@ class Wgsl(Printer):
         op, dtype, a, b = expr.op, expr.arguments[0].dtype, arguments[0], arguments[-1]
         match op:
             case "select":
-                return f"select({b}, {arguments[1]}, {a})"
+                return self._selected(expr.arguments[2], *arguments)
             case "cast":
                 return _cast(a, dtype, expr.dtype)
             case "bitcast":
@@ -327,6 +328,15 @@ class Wgsl(Printer):
         if dtype.base.kind == "f":
             return self._of_floats(expr, *arguments)
         return self._of_integers(op, dtype, *arguments)
+
+    def _selected(self, otherwise: Expr, condition: str, if_true: str, if_false: str) -> str:
+        """FXC makes an `and` of `v if c else 0`, and may then drop it. It leaves `0 if c else v` alone."""
+        is_constant = otherwise.op == "constant"
+        if self._is_compact and is_constant and not otherwise.value:
+            return f"select({if_true}, {if_false}, !({condition}))"
+        if self._is_wary and not is_constant and not otherwise.dtype.shape:  # FXC may know that it is 0
+            if_false = _hidden(if_false, otherwise.dtype)
+        return f"select({if_false}, {if_true}, {condition})"
 
     def _is_opaque(self, expr: Expr) -> bool:
         """Whether no compiler can know anything of its value."""

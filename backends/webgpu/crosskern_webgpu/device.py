@@ -79,9 +79,8 @@ class Device(device.Device):
             self.most_rounds = 65535
         # WGSL lets pack2x16float round either way, and do anything on overflow. These follow IEEE 754.
         self._packs_exactly = not limits and (info["vendor_id"], info["backend_type"]) == (_NVIDIA, "Vulkan")
-        self.compact = (
-            bool(limits) or info["backend_type"] == "D3D12"
-        )  # FXC's time grows as the length squared
+        # FXC's time grows as the length squared. Compact shaders also steer around its faults.
+        self.compact = bool(limits) or info["backend_type"] == "D3D12"
         self._checks_bounds = bool(limits)
         self.layout = lru_cache(None)(self._layout)
 

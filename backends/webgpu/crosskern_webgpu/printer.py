@@ -98,7 +98,7 @@ class Wgsl(Printer):
     def __init__(self, kernel: Kernel, code: Code, *, is_compact: bool, packs_exactly: bool) -> None:
         super().__init__(kernel, code)
         self._is_compact, self._packs_exactly = is_compact, packs_exactly
-        # A user's kernel may hold anything that FXC gets wrong, so it pays for hiding more.
+        # Users' kernels may hold anything that FXC gets wrong. They all report faults, as do a few of ours.
         self._is_wary = is_compact and kernel.faults
         self._salts: dict[Expr, int] = {}
         self._hoisted: dict[str, str] = {}

@@ -28,14 +28,14 @@ def shorten_header():
     from crosskern_opencl import device
 
     class Program(device.cl.Program):
-        def __init__(self, context, source):
-            self.is_short = context.devices[0].platform.version.startswith("OpenCL 3.0 PoCL 3.")
+        def __init__(self, context, source=None):
+            self.is_short = source and context.devices[0].platform.version.startswith("OpenCL 3.0 PoCL 3.")
             if self.is_short:
                 names = {None, *re.findall(r"\w+", source)}
                 source = "\n".join([*(line for line, name in _lines() if name in names), source])
             super().__init__(context, source)
 
         def build(self, options):
-            return super().build([*options, *["-D_OPENCL_H_", f"-I{HEADER.parent}"] * self.is_short])
+            return super().build([*options, *["-D_OPENCL_H_", f"-I{HEADER.parent}"] * bool(self.is_short)])
 
     device.cl.Program = Program

@@ -45,7 +45,7 @@ def pytest_configure(config):
 def traits(kernel):
     """Two kernels with the same traits use the same parts of their function and of the printer."""
     found = {
-        f"{kernel.name} lanes={kernel.lanes}",
+        f"{kernel.name} lanes={kernel.views[-1].lanes}",
         *(f"{v.dtype} {v.pattern}" for v in kernel.views[:-1]),
     }
     found.add(f"stores {kernel.views[-1].dtype} {kernel.views[-1].pattern}")
@@ -71,12 +71,11 @@ def as_for_opencl(kernel):
 def record_kernels(folder):
     compile_, one_at_a_time = Device._compile, threading.Lock()
 
-    def recording(device, kernel):
+    def recording(device, kernel, source):
         with one_at_a_time:
             start = time.thread_time()
-            pipeline = compile_(device, kernel)
+            pipeline = compile_(device, kernel, source)
             seconds = time.thread_time() - start
-        source = device.source(kernel)
         path = folder / f"{kernel.name}-{hashlib.sha256(source.encode()).hexdigest()[:12]}"
         path.with_suffix(".wgsl").write_text(source)
         kernel = as_for_opencl(kernel)

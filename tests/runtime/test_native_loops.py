@@ -1,4 +1,4 @@
-"""On `cpu`, a loop of fixed shapes costs no Python for each turn. `reference` runs each from Python."""
+"""A loop of fixed shapes costs no Python for each turn. `reference` runs each from Python."""
 
 import sys
 
@@ -7,6 +7,7 @@ import pytest
 
 import crosskern as ck
 from bench.networks import recurrent
+from crosskern.gpu import host, watchdog
 from crosskern.runtime import repeats
 from crosskern.runtime.stages import Opaque
 from tests.arrays import assert_close, assert_equal, values
@@ -53,8 +54,15 @@ def stages(model):
 
 
 def calls_of(function, *arguments):
+    """But for those that ask a GPU whether it is done."""
     events, profiler = [], sys.getprofile()
-    sys.setprofile(lambda *_: events.append(1))
+
+    def note(frame, *_):
+        while frame and frame.f_code is not host.wait_until.__code__:
+            frame = frame.f_back
+        events.extend([] if frame else [1])
+
+    sys.setprofile(note)
     try:
         function(*arguments)
     finally:
@@ -65,24 +73,26 @@ def calls_of(function, *arguments):
 @pytest.mark.parametrize(
     "proto", [recurrent.layers("LSTM", 8, 1, 2), recurrent.layers("GRU", 8, 1, 1), recurrent.scan(8)]
 )
-def test_more_turns_take_no_more_python(proto):
-    model, short, long = ck.load(proto, backend="cpu"), values(10, 3, 8), values(500, 3, 8)
+def test_more_turns_take_no_more_python(proto, compiling_backend, monkeypatch):
+    monkeypatch.setattr(watchdog, "BUDGET", 2**50)  # or else a slow GPU's turns take several submits
+    model, short, long = ck.load(proto, backend=compiling_backend), values(10, 3, 8), values(500, 3, 8)
     for x in short, long:
         assert_close(model(x), ck.load(proto, backend="reference")(x), scale=10)
     assert calls_of(model, long) < calls_of(model, short) + 100
 
 
-def test_weights_that_a_loop_carries_unchanged_are_constants():
-    ours, theirs = (ck.load(parsed(KERAS), backend=backend) for backend in ("cpu", "reference"))
+def test_weights_that_a_loop_carries_unchanged_are_constants(compiling_backend):
+    ours, theirs = (ck.load(parsed(KERAS), backend=backend) for backend in (compiling_backend, "reference"))
     for count in 5, 1, 0, 1500:  # the last takes several native calls
         assert_close(ours(values(count, 4)), theirs(values(count, 4)), scale=10)
     [loop] = (stage for stage in ours._executors[0].plans[0].stages if isinstance(stage, repeats.Repeat))
-    assert loop.states == 3 and loop.program.body.constants
+    body = loop.program.body if compiling_backend == "cpu" else loop.program.forms[0].blueprint
+    assert loop.states == 3 and body.constants
 
 
 @pytest.mark.parametrize("size", [0, 3])
-def test_states_may_trade_places_or_come_from_outside(size):
-    ours, theirs = (ck.load(parsed(SHUFFLE), backend=backend) for backend in ("cpu", "reference"))
+def test_states_may_trade_places_or_come_from_outside(size, compiling_backend):
+    ours, theirs = (ck.load(parsed(SHUFFLE), backend=backend) for backend in (compiling_backend, "reference"))
     x, z = np.arange(size, dtype="float32"), np.ones(size, "float32")
     for count in 6, 7, 2:
         assert_equal(ours(np.int64(count), x, z), theirs(np.int64(count), x, z))
@@ -90,8 +100,8 @@ def test_states_may_trade_places_or_come_from_outside(size):
     assert_equal((x, z), (np.arange(size, dtype="float32"), np.ones(size, "float32")))
 
 
-def test_a_fault_in_a_late_turn_is_raised_and_the_model_stays_usable():
-    model = ck.load(parsed(LOOKUP), backend="cpu")
+def test_a_fault_in_a_late_turn_is_raised_and_the_model_stays_usable(compiling_backend):
+    model = ck.load(parsed(LOOKUP), backend=compiling_backend)
     assert_equal(model(np.int64(9), values(9)), values(9))
     with pytest.raises(ck.InvalidArgument, match=r"Gather.*Loop.*out of range"):
         model(np.int64(2000), values(1100))
@@ -112,10 +122,10 @@ def test_the_inputs_product_is_not_kept_apart_from_its_bias():
     assert sum(node.output.size > 32 for node in before.nodes) == 1
 
 
-def test_an_endless_one_is_refused(monkeypatch):
+def test_an_endless_one_is_refused(compiling_backend, monkeypatch):
     monkeypatch.setattr(repeats, "MOST_TURNS", 50)
     with pytest.raises(ck.Unsupported, match=r"Loop.*not ended after 50 turns"):
-        ck.load(parsed(KERAS), backend="cpu")(values(60, 4))
+        ck.load(parsed(KERAS), backend=compiling_backend)(values(60, 4))
 
 
 def test_a_body_that_reads_its_turn_is_run_from_python():

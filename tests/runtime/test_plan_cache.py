@@ -13,10 +13,13 @@ import pytest
 import crosskern as ck
 from bench.networks import recurrent
 from crosskern import onnxruntime as ort
-from crosskern.runtime import plan_cache, records
+from crosskern.frontends import cached
+from crosskern.ir.tables import NotData
+from crosskern.runtime import plan_cache, records, selection
 from crosskern.runtime.executor import Executor
 from crosskern_cpu import backend as cpu
 from crosskern_cpu import jit
+from tests import variants
 from tests.arrays import assert_close, assert_equal, values
 from tests.decoders import blank_cache, decoder, step_feeds
 from tests.models import parsed
@@ -51,8 +54,8 @@ def dense(seed=0):
     return proto
 
 
-def run(source, x=X, **options):
-    return ck.load(source, backend="cpu", **options)(x)
+def run(source, x=X, backend="cpu", **options):
+    return ck.load(source, backend=backend, **options)(x)
 
 
 def files(root):
@@ -65,9 +68,9 @@ def path(tmp_path):
     return path
 
 
-def test_a_path_and_its_bytes_replay_one_plan_at_any_shape(path, builds):
-    assert_equal(run(path), run(path.read_bytes()))
-    assert_close(run(path, x := values(7, 256)), x @ weights(0), scale=50)
+def test_a_path_and_its_bytes_replay_one_plan_at_any_shape(path, builds, compiling_backend):
+    assert_equal(*(run(source, X, compiling_backend) for source in (path, path.read_bytes())))
+    assert_close(run(path, x := values(70, 256), compiling_backend), x @ weights(0), scale=50)
     assert len(builds) == 1
 
 
@@ -100,6 +103,36 @@ def test_each_option_device_and_installation_has_its_own_plan(path, builds, monk
     monkeypatch.setattr(plan_cache, "_installation", lambda *_: "another")
     run(path)
     assert len(builds) == 6
+
+
+def test_a_gpu_with_other_limits_has_its_own_plan_and_a_split_one_is_not_kept(path, builds, gpu, monkeypatch):
+    name, large = variants.with_limit(gpu, 2**19), values(600, 256)
+    for x, count in (X, 1), (X, 1), (large, 2), (large, 3):
+        assert_close(run(path, x, name), x @ weights(0), scale=50)
+        assert len(builds) == count
+    monkeypatch.setattr(selection.named(name).gpu, "cores", 3)
+    run(path, X, name)
+    assert len(builds) == 4
+
+
+def test_auto_remembers_whether_its_gpu_has_accepted_a_model(path, builds, monkeypatch):
+    monkeypatch.setattr(selection, "candidates", lambda _: list(map(selection.named, ("webgpu", "cpu"))))
+    doubles = parsed("(double[n] x) => (double[n] y) { y = Sqrt(x) }").SerializeToString()
+    for _ in range(2):
+        for source, x, backend in (path, X, "webgpu"), (doubles, np.ones(3), "cpu"):
+            (model := ck.load(source, backend="auto"))(x)
+            assert model.backend == backend
+        monkeypatch.setattr(cached, "_read", None)
+    assert len(builds) == 2
+
+
+@pytest.mark.parametrize("proto", [recurrent.layers("LSTM", 8, 1, 2), recurrent.square_roots()])
+def test_a_gpu_replays_loops_and_prints_no_kernel(proto, builds, gpu, monkeypatch):
+    source, x = proto.SerializeToString(), values(9, 2, 8)
+    expected = run(source, x, gpu)
+    monkeypatch.setattr(selection.named(gpu).gpu, "printed", None)
+    assert_equal(run(source, x, gpu), expected)
+    assert len(builds) == 1
 
 
 def test_an_edit_or_a_new_library_is_another_installation(tmp_path, monkeypatch):
@@ -199,18 +232,18 @@ def test_a_replayed_model_outlives_its_file_and_holds_its_weights_once(path):
     assert max(held[0], key=len) is max(held[1], key=len)
 
 
-def test_a_replay_keeps_its_guards_and_its_errors_and_grows_its_cache_in_place(builds):
+def test_a_replay_keeps_its_guards_and_its_errors_and_grows_its_cache_in_place(builds, compiling_backend):
     source = decoder("grouped").SerializeToString()
-    first = ck.load(source, backend="cpu")
+    first = ck.load(source, backend=compiling_backend)
     feeds = step_feeds(blank_cache(first), 5)
     expected = {name: each.numpy() for name, each in first.run(feeds).items()}
     builds.clear()
-    model = ck.load(source, backend="cpu")
+    model = ck.load(source, backend=compiling_backend)
     outputs = model.run(feeds)
     assert outputs["present_k0"]._value.room
     np.testing.assert_equal({name: each.numpy() for name, each in outputs.items()}, expected)
     with pytest.raises(ck.InvalidArgument, match=r"Gather.*out of range"):
-        model.run(feeds | {"tokens": feeds["tokens"] + 99})
+        model.run(feeds | {"tokens": feeds["tokens"] + 99})["present_k0"].wait()
     assert not builds
     on_host = {name: np.asarray(feed) for name, feed in feeds.items()}
     np.testing.assert_equal(model.run(on_host), expected)  # in the form that the first never compiled
@@ -250,25 +283,29 @@ def test_a_loop_that_breaks_keeps_both_its_meanings_and_its_warning():
     "name", ["os:system", "crosskern.runtime.records:json.loads", "crosskern.ir.pages:empty"]
 )
 def test_reading_calls_nothing_but_our_records(name):
-    with pytest.raises(records.NotData):
+    with pytest.raises(NotData):
         records.from_json(json.dumps({"record": [name, ["true"]]}).encode(), None)
 
 
 REPLAY = """
 import sys, numpy as np, crosskern as ck
-y = ck.load("model.onnx", backend="cpu")(np.load("x.npy"))
+y = ck.load("model.onnx", backend=sys.argv[1])(np.load("x.npy"))
 np.save("y.npy", y)
 print(*sys.modules.keys() & {"onnx", "numba", "crosskern.passes", "crosskern.definitions"})
 """
 
 
 @pytest.mark.exhaustive
-def test_a_new_process_imports_neither_onnx_nor_numba_nor_an_operator(tmp_path):
+def test_a_new_process_imports_neither_onnx_nor_numba_nor_an_operator(tmp_path, compiling_backend):
     onnx.save(proto := recurrent.layers("LSTM", 16, 1, 2), tmp_path / "model.onnx")
     imported = []
     for steps in 9, 14:
         np.save(tmp_path / "x.npy", x := values(steps, 2, 16))
         environment = os.environ | {"CROSSKERN_CACHE_DIR": "cache"}
-        imported += [subprocess.check_output([sys.executable, "-c", REPLAY], cwd=tmp_path, env=environment)]
+        imported += [
+            subprocess.check_output(
+                [sys.executable, "-c", REPLAY, compiling_backend], cwd=tmp_path, env=environment
+            )
+        ]
         assert_close(np.load(tmp_path / "y.npy"), ck.load(proto, backend="reference")(x), scale=10)
-    assert [len(names.split()) for names in imported] == [4, 0]
+    assert [len(names.split()) for names in imported] == [3 + (compiling_backend == "cpu"), 0]

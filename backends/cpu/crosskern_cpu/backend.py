@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from crosskern.ir import backend
-from crosskern.ir.sizes import Bound
+from crosskern.ir.sizes import Bound, Scope
 
 from .machine import processor, usable_cores
 
@@ -25,8 +25,8 @@ class Cpu(backend.HostBackend):
             return f"numba failed to load: {error!r}"
         return None
 
-    def fingerprint(self) -> tuple[tuple[str, ...], str]:
-        return ("numba", "llvmlite"), repr((processor(), usable_cores()))
+    def fingerprint(self) -> backend.Fingerprint:
+        return backend.Fingerprint(__package__, ("numba", "llvmlite"), repr((processor(), usable_cores())))
 
     def fuses_attention(self, node: Node) -> bool:
         from . import planning
@@ -44,7 +44,7 @@ class Cpu(backend.HostBackend):
         return planning.program(self, graph, threads or usable_cores())
 
     def compile_loop(
-        self, body: Graph, threads: int | None, states: int, is_conditional: bool
+        self, body: Graph, threads: int | None, states: int, is_conditional: bool, scope: Scope
     ) -> backend.LoopProgram:
         from . import loops, planning
 

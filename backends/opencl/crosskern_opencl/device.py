@@ -138,9 +138,9 @@ class Device(device.Device):
         # On a CPU, unrolled loops only slow the compiler.
         return OpenClC(kernel, code, unrolls=not self.is_software).source()
 
-    def _compile(self, kernel: Kernel) -> tuple[Any, int]:
+    def _compile(self, kernel: Kernel, source: str) -> tuple[Any, int]:
         options = _build_options(self.adapter.platform.version)
-        program = cl.Program(self._context, self.source(kernel)).build(options)
+        program = cl.Program(self._context, source).build(options)
         compiled = cl.Kernel(program, "run")
         # Without their types, pyopencl takes 10 µs to find out what the parameters are.
         buffers = [None] * (kernel.bindings + kernel.faults)

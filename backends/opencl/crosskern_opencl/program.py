@@ -1,33 +1,58 @@
 """A run queues each step's kernel in turn. A step's parameters are its first argument, by value."""
 
+from collections import deque
+from itertools import repeat
 from typing import Any
 
+import pyopencl as cl
+
 from crosskern.gpu import program
-from crosskern.gpu.program import Job
+from crosskern.gpu.buffers import GpuBuffer
+from crosskern.gpu.program import Job, Schedule
 
 from .device import Device
 
 
 class OpenClProgram(program.GpuProgram[Device]):
     def _execute(self, job: Job) -> list[Any]:
-        device, queue, parameters = self.device, self.device.queue, job.schedule.parameters
+        device = self.device
         outputs = {place: device.hold(job.schedule.bytes[place]) for place in job.resident}
         buffers = (
             job.in_arena | self.constants | {p: held.buffer for p, held in (job.tensors | outputs).items()}
         )
         device.transfers.write(job.writes)
-        for count, submit in enumerate(job.schedule.submits):
-            if count:
-                queue.flush()
-            for number, (kernel, threads), workgroups, _, first in submit:
-                step = self.steps[number]
-                arguments = [buffers[place] for place in step.places] + [self.fault] * step.faults
-                sizes, offset = ((workgroups * threads,), (threads,)), (first * threads,) if first else None
-                event = kernel(queue, *sizes, parameters[step.words], *arguments, global_offset=offset)
-                if device.events is not None:
-                    device.events.append(event)
+        (self._queue if job.schedule.repeats == 1 else self._repeat)(job.schedule, buffers)
         device.copy(job.copies)
         if not job.resident:
             return device.transfers.read(job.reads)
         device.transfers.settle()
         return list(outputs.values())
+
+    def _arguments(self, number: int, schedule: Schedule, buffers: dict[int, GpuBuffer]) -> list[Any]:
+        step = self.steps[number]
+        parameters = schedule.parameters[step.first_word : step.end_word]
+        return [parameters, *map(buffers.__getitem__, step.places), *[self.fault] * step.faults]
+
+    def _queue(self, schedule: Schedule, buffers: dict[int, GpuBuffer]) -> None:
+        queue, events = self.device.queue, self.device.events
+        for count, submit in enumerate(schedule.submits):
+            if count:
+                queue.flush()
+            for number, (kernel, threads), workgroups, _, first in submit:
+                sizes, offset = ((workgroups * threads,), (threads,)), (first * threads,) if first else None
+                event = kernel(
+                    queue, *sizes, *self._arguments(number, schedule, buffers), global_offset=offset
+                )
+                if events is not None:
+                    events.append(event)
+
+    def _repeat(self, schedule: Schedule, buffers: dict[int, GpuBuffer]) -> None:
+        """Each step gets a kernel of its own to hold its arguments, so that no Python runs between them."""
+        launches = []
+        for number, (kernel, threads), workgroups, _, _ in schedule.work:
+            own = cl.Kernel(kernel.program, "run")
+            for place, argument in enumerate(self._arguments(number, schedule, buffers)):
+                own.set_arg(place, argument)
+            launches.append((own, (workgroups * threads,), (threads,)))
+        columns = (column * schedule.repeats for column in zip(*launches, strict=True))
+        deque(map(cl.enqueue_nd_range_kernel, repeat(self.device.queue), *columns), 0)

@@ -63,6 +63,8 @@ class Device(device.Device):
     family = "webgpu"
     suffix = Wgsl.suffix
     errors = wgpu.GPUError
+    alignment = 64  # that of a uniform's binding
+    passes_bounds = True  # a grid may have a few workgroups too many
 
     def __init__(self, adapter: Any, limits: dict[str, int] | None = None) -> None:
         """With `limits`, it is held to them, and its shaders are compact and check their bounds."""
@@ -114,9 +116,8 @@ class Device(device.Device):
         code = code_of(kernel, self.compact)
         return Wgsl(kernel, code, is_compact=self.compact, packs_exactly=self._packs_exactly).source()
 
-    def _compile(self, kernel: Kernel) -> Any:
+    def _compile(self, kernel: Kernel, source: str) -> Any:
         bindings = self.layout(kernel.bindings - kernel.outputs, kernel.outputs + kernel.faults)
-        source = self.source(kernel)
         module = (
             self.handle.create_shader_module(code=source)
             if self._checks_bounds

@@ -22,11 +22,11 @@ from crosskern.ir.dtypes import Array
 class Pass:
     """Dispatches, each a pipeline, its bind group, and the grid's columns and rows."""
 
-    def __init__(self, dispatches: Sequence[tuple[Any, Any, int, int]]) -> None:
+    def __init__(self, dispatches: Sequence[tuple[Any, Any, int, int]], repeats: int) -> None:
         self.dispatches = dispatches  # which own the handles
-        self._pipelines = [pipeline._internal for pipeline, _, _, _ in dispatches]
-        self._groups = [group._internal for _, group, _, _ in dispatches]
-        self._columns, self._rows = ([each[part] for each in dispatches] for part in (2, 3))
+        self._pipelines = [pipeline._internal for pipeline, _, _, _ in dispatches] * repeats
+        self._groups = [group._internal for _, group, _, _ in dispatches] * repeats
+        self._columns, self._rows = ([each[part] for each in dispatches] * repeats for part in (2, 3))
 
     def record(self, encoder: Any) -> None:
         """`zip` makes the calls in turn, and no Python runs between them."""

@@ -1,6 +1,5 @@
 """A run is one pass and one submit, unless it takes long. While many steps run, their next run is encoded."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,11 +7,10 @@ import numpy as np
 
 from crosskern.gpu import program
 from crosskern.gpu.arena import Attachments, Held
+from crosskern.gpu.blueprint import Blueprint, GpuStep
 from crosskern.gpu.buffers import Copy, GpuBuffer
-from crosskern.gpu.dispatch import Dispatch
-from crosskern.gpu.program import GpuStep, Job, Schedule
+from crosskern.gpu.program import Job, Schedule
 from crosskern.gpu.watchdog import Work
-from crosskern.ir.graph import Graph
 
 from . import native
 from .device import UNIFORM, Device
@@ -43,16 +41,13 @@ class _Encoded:
 
 
 def _grids(schedule: Schedule) -> object:
-    return schedule.grids if len(schedule.submits) == 1 else schedule
+    return (schedule.grids, schedule.repeats) if len(schedule.submits) == 1 else schedule
 
 
 class WebGpuProgram(program.GpuProgram[Device]):
-    alignment = 64  # that of a uniform's binding
-    passes_bounds = True  # a grid may have a few workgroups too many
-
-    def __init__(self, device: Device, graph: Graph, dispatches: Sequence[Dispatch]) -> None:
-        super().__init__(device, graph, dispatches)
-        self._uniforms = device.buffer(4 * max((step.words.stop for step in self.steps), default=0), UNIFORM)
+    def __init__(self, device: Device, blueprint: Blueprint) -> None:
+        super().__init__(device, blueprint)
+        self._uniforms = device.buffer(4 * max((step.end_word for step in self.steps), default=0), UNIFORM)
 
     def _is_bound_in_place(self, schedule: Schedule, place: int, is_input: bool) -> bool:
         """A long program has its tensors copied in and out, so that its bind groups do not depend on them."""
@@ -85,7 +80,11 @@ class WebGpuProgram(program.GpuProgram[Device]):
             self._aim(job.schedule.submits[number + 1][0])
         native.submit(device, [*before, run.commands, *after])
         # A decoder's next token has another shape, and mostly the same premises.
-        if (job.is_repeat or self.in_place) and len(job.schedule.work) >= _LONG_PROGRAM:
+        if (
+            (job.is_repeat or self.in_place)
+            and job.schedule.repeats == 1
+            and len(job.schedule.work) >= _LONG_PROGRAM
+        ):
             attached.ahead = self._encode(attached, job, given, leaving, premises)
         return list(run.tensors.values()) if job.resident else transfers.read(job.reads, leaving)
 
@@ -131,14 +130,15 @@ class WebGpuProgram(program.GpuProgram[Device]):
             rows = -(-work.workgroups // _GRID_SIDE)
             return work.compiled, kept[1], -(-work.workgroups // rows), rows
 
-        submits = [native.Pass(list(map(dispatch, submit))) for submit in job.schedule.submits]
+        submits = [
+            native.Pass(list(map(dispatch, submit)), job.schedule.repeats) for submit in job.schedule.submits
+        ]
         passes = _Passes(_grids(job.schedule), own, submits)
         attached.passes = None if passing else passes
         return passes
 
     def _bind_group(self, step: GpuStep, buffers: list[GpuBuffer]) -> Any:
-        uniform = self._uniforms, 4 * step.words.start, 4 * (step.words.stop - step.words.start)
+        uniform = self._uniforms, 4 * step.first_word, 4 * (step.end_word - step.first_word)
         storage = [(buffer, 0, buffer.size) for buffer in (*buffers, *[self.fault] * step.faults)]
-        outputs = step.kernels[0].outputs
-        layout = self.device.layout(len(buffers) - outputs, outputs + step.faults)
+        layout = self.device.layout(len(buffers) - step.outputs, step.outputs + step.faults)
         return native.bind_group(self.device.handle, layout, [uniform, *storage])

@@ -65,10 +65,8 @@ class Model:
 
     def __init__(self, source: Source, backend: str | None, threads: int | None, math: Math) -> None:
         check_options(threads, math)
-        name, fast = selection.requested(backend), math == "fast"
-        rounds_float64 = fast and name != "auto"
-        targets = [Target(b, threads, fast, rounds_float64) for b in selection.candidates(name)]
-        self._adopt(Recipe(source, name, threads, math), targets)
+        name = selection.requested(backend)
+        self._adopt(Recipe(source, name, threads, math), selection.targets(name, threads, math == "fast"))
 
     def _adopt(self, recipe: Recipe, candidates: Sequence[Target]) -> None:
         self._recipe = recipe

@@ -44,8 +44,6 @@ class Detour:
 class Runner(Protocol):
     """Runs the graph while it is being built, wherever the rest of it depends on what has been computed."""
 
-    runs_loops: bool  # whether a loop of fixed shapes costs no Python for each turn
-
     def read(self, buffers: Sequence[Buffer]) -> list[Array]:
         """Their elements, each as a new free dimension."""
 

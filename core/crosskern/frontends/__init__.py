@@ -41,7 +41,7 @@ def loaded(
 ) -> Model:
     with blamed_on("load"):
         try:
-            network, doubts = opened(source, backend, custom_ops, heeds_breaks)
+            network, doubts = opened(source, backend, math == "fast", custom_ops, heeds_breaks)
             model = Model(network, backend, threads, math)
         except MemoryError as error:  # what depends only on constants is computed here
             raise DeviceError.out_of_memory("load", error) from None

@@ -20,34 +20,36 @@ if TYPE_CHECKING:
 
 
 def opened(
-    source: object, backend: str | None, custom_ops: object, heeds_breaks: bool
+    source: object, backend: str | None, fast: bool, custom_ops: object, heeds_breaks: bool
 ) -> tuple[Source, list[str]]:
     """With what to warn of."""
     bound = plan_cache.most_bytes()
-    if not (bound and not custom_ops and (found := _cacheable(source, backend, bound))):
+    if not (bound and not custom_ops and (found := _cacheable(source, backend, fast, bound))):
         return _read(source, custom_ops, heeds_breaks)
-    files, sole = found
-    entry = plan_cache.Entry(files.digests[None], heeds_breaks, sole)
+    files, candidates = found
+    entry = plan_cache.Entry(files.digests[None], heeds_breaks, candidates)
     match entry.read_outline():
-        case declaration, doubts, digests if _have(files, digests):
-            return Cached(declaration, entry.at(digests), files, heeds_breaks), doubts
+        case declaration, doubts, digests, willing if _have(files, digests):
+            return Cached(declaration, entry.at(digests), willing, files, heeds_breaks), doubts
     network, doubts = _read(files, custom_ops, heeds_breaks)
     if not files.is_whole:
         return network, doubts
-    network.choose([Target(sole)])  # an outline says that the backend has accepted it
-    entry.write_outline((network.declaration, doubts, files.digests))
-    return Cached(network.declaration, entry.at(files.digests), network, heeds_breaks), doubts
+    willing = [target.backend for target in network.choose(candidates)]
+    entry.write_outline((network.declaration, doubts, files.digests, willing))
+    return Cached(network.declaration, entry.at(files.digests), willing, network, heeds_breaks), doubts
 
 
-def _cacheable(source: object, backend: str | None, bound: int) -> tuple[Snapshot, Backend] | None:
+def _cacheable(
+    source: object, backend: str | None, fast: bool, bound: int
+) -> tuple[Snapshot, list[Target]] | None:
     """Any error here comes again as the model is read, in better words."""
     with suppress(Error, OSError, TypeError, ValueError):
-        first, *others = selection.candidates(selection.requested(backend))
+        candidates = selection.targets(selection.requested(backend), None, fast)
         # An entry may hold the weights twice, and should leave room for others.
         files = Snapshot(source, bound // 4)
         is_pipe = files.path and not files.path.is_file()
-        if first.fingerprint() and not others and not is_pipe and files.keep():
-            return files, first
+        if all(target.backend.fingerprint() for target in candidates) and not is_pipe and files.keep():
+            return files, candidates
     return None
 
 
@@ -70,11 +72,12 @@ class Cached(Declared):
         self,
         declaration: Declaration,
         entry: plan_cache.Entry,
+        willing: Sequence[Backend],  # those of the entry's that accept it
         content: Source | Snapshot,
         heeds_breaks: bool,
     ) -> None:
         super().__init__(declaration)
-        self._entry, self._content, self._heeds_breaks = entry, content, heeds_breaks
+        self._entry, self._willing, self._content, self._heeds_breaks = entry, willing, content, heeds_breaks
 
     @property
     def _network(self) -> Source:
@@ -87,11 +90,12 @@ class Cached(Declared):
         return _as_it_is, (self._network,)
 
     def shelf(self, target: Target) -> Shelf | None:
-        return self._entry.shelf(target) if target.backend is self._entry.backend else None
+        return self._entry.shelf(target) if target.backend in self._willing else None
 
     def choose(self, candidates: Sequence[Target]) -> Sequence[Target]:
-        is_known = all(target.backend is self._entry.backend for target in candidates)
-        return candidates if is_known else self._network.choose(candidates)
+        if self._entry.is_for(candidates):
+            return [target for target in candidates if target.backend in self._willing]
+        return self._network.choose(candidates)
 
     def feeding(self, defaults: Collection[str]) -> Source:
         return self._network.feeding(defaults)

@@ -24,14 +24,16 @@ from ..ir.primitives import (
     Suppress,
     Window,
 )
-from ..ir.sizes import Bound, is_fixed, typical
+from ..ir.sizes import Bound, Scope, is_fixed, larger, typical
 from . import pieces
 from .custom import custom_dispatch
 from .device import Device
 from .dispatch import Dispatch
+from .loops import GpuLoop
 from .planning import basics
 from .planning.attention import attention_dispatch, has_attention_kernel, lower_attention
 from .planning.bundles import Bundle, bundle_dispatch
+from .planning.loops import Carry, carry_dispatch
 from .planning.low_bits import quantized_dispatch
 from .planning.products import can_tile, lower_product, product_dispatch
 from .planning.scans import Chunks, chunks_dispatch, lower_scan
@@ -47,6 +49,7 @@ class GpuBackend(backend.Backend):
     gpu: Device = field(kw_only=True)
     program: pieces.ProgramKind = field(kw_only=True)
     dtypes = tuple(dtype for dtype in ALL if dtype != FLOAT64)
+    runs_loops = True
 
     @property
     def most_bytes(self) -> int:
@@ -58,6 +61,9 @@ class GpuBackend(backend.Backend):
                 return None
         except DeviceError as error:
             return str(error)
+
+    def fingerprint(self) -> backend.Fingerprint:
+        return backend.Fingerprint(type(self.gpu).__module__.partition(".")[0], (), repr(self.gpu.traits))
 
     def _tunes(self, node: Node) -> bool:
         is_product = isinstance(node.primitive, Matmul | Conv)
@@ -84,7 +90,14 @@ class GpuBackend(backend.Backend):
                 yield node
 
     def compile(self, graph: Graph, threads: int | None) -> backend.Program:
-        return pieces.SplittingProgram(self.gpu, self.program, graph, self._specialised)
+        return pieces.SplittingProgram(self, graph, self._specialised)
+
+    def compile_loop(
+        self, body: Graph, threads: int | None, states: int, is_conditional: bool, scope: Scope
+    ) -> backend.LoopProgram | None:
+        if larger(*(buffer.nbytes for buffer in body.places)) > self.most_bytes:
+            return None
+        return GpuLoop.of(self, body, states, is_conditional, scope, self._specialised)
 
     def kernel_name(self, node: Node, bound: Bound) -> str:
         dispatch = self._dispatch(node)
@@ -120,6 +133,8 @@ class GpuBackend(backend.Backend):
                 return attention_dispatch(node, primitive, self.gpu)
             case Bundle() as primitive:
                 return bundle_dispatch(node, primitive)
+            case Carry() as primitive:
+                return carry_dispatch(node, primitive)
             case Chunks() as primitive:
                 return chunks_dispatch(node, primitive)
             case Merge() as primitive:

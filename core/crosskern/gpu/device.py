@@ -33,6 +33,8 @@ class Device(ABC):
     family: ClassVar[str]
     suffix: ClassVar[str]  # of its language's files
     errors: ClassVar[type[Exception]]  # what the driver raises
+    alignment: ClassVar[int] = 1  # of each step's parameters, in words
+    passes_bounds: ClassVar[bool] = False  # whether its kernels are told which workgroups are to run
 
     is_software: bool
     cores: int  # that each run workgroups of their own
@@ -47,11 +49,18 @@ class Device(ABC):
         self.description = description
         self.most_bytes = min(most_bytes, _MOST_BYTES) // 16 * 16  # in one buffer
         self.lock = threading.RLock()  # held to queue work, and to use `arena`, `spares` or `ledger`
+        self.printed = lru_cache(MOST_KERNELS)(self.source)
         self.compiled = lru_cache(MOST_KERNELS)(self._compile)
         self.arena, self.spares = Arena(self.buffer, self.most_bytes), Spares()
         self._constants: dict[int, GpuBuffer] = {}
         self._in_transit = 0
         self.process, self._is_open = os.getpid(), False
+
+    @property
+    def traits(self) -> tuple[object, ...]:
+        """All that its programs and their sources depend on."""
+        limits = self.most_bytes, self.shared_bytes, self.most_bindings, self.most_parameters
+        return self.description, self.cores, self.compact, *limits
 
     @abstractmethod
     def _open(self) -> None:
@@ -62,7 +71,7 @@ class Device(ABC):
         """What its driver compiles."""
 
     @abstractmethod
-    def _compile(self, kernel: Kernel) -> Any:
+    def _compile(self, kernel: Kernel, source: str) -> Any:
         """On any thread, without the lock."""
 
     @abstractmethod

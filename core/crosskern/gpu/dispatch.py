@@ -1,7 +1,7 @@
 """A dispatch, and the kernel that it runs."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -23,6 +23,7 @@ class Access(NamedTuple):
     rank: int
     pattern: str  # of its lanes in memory: "vector" (aligned and adjacent), "repeat" or "strided"
     binding: int
+    lanes: int
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,6 @@ class Kernel:
     ]  # the function's arguments, each the name of a parameter or a tuple of them
     parameters: tuple[str, ...]  # each an int32
     baked: tuple[tuple[str, int], ...]  # those that are written into the source instead
-    lanes: int
     faults: bool
 
     @property
@@ -79,6 +79,7 @@ class Dispatch:
     faults: bool = False
     choice: Size = 0
     outputs: int = 1
+    in_quads: Collection[int] = ()  # the views that have four lanes where the others have one
     passes_shapes: bool = False  # of the operands too
     specialised: bool = False  # on its fixed sizes and strides, which turns divisions into multiplications
 
@@ -121,7 +122,6 @@ class Dispatch:
             sizes,
             tuple(passed),
             tuple(baked.items()),
-            self.lanes,
             self.faults,
         )
         kernels = [
@@ -132,7 +132,8 @@ class Dispatch:
 
     def _accesses(self) -> tuple[Access, ...]:
         """Where the operands are too many to have a binding each, those of one buffer share theirs."""
-        patterns = list(map(self._pattern, self.views))
+        lanes = [4 if number in self.in_quads else self.lanes for number in range(len(self.views))]
+        patterns = list(map(self._pattern, self.views, lanes))
         owners: list[object] = list(range(len(self.views)))
         if (operands := len(self.views) - self.outputs) > MOST_OPERANDS:
             owners[:operands] = [view.buffer for view in self.views[:operands]]
@@ -143,12 +144,12 @@ class Dispatch:
             ]
         bindings = list(dict.fromkeys(owners))
         return tuple(
-            Access(view.dtype, view.rank, pattern, bindings.index(owner))
-            for view, pattern, owner in zip(self.views, patterns, owners, strict=True)
+            Access(view.dtype, view.rank, pattern, bindings.index(owner), own)
+            for view, pattern, owner, own in zip(self.views, patterns, owners, lanes, strict=True)
         )
 
-    def _pattern(self, view: View) -> str:
-        if self.lanes == 1:
+    def _pattern(self, view: View, lanes: int) -> str:
+        if lanes == 1:
             return "strided"
         if view is not self.views[-1] and same(view.strides[-1], 0):
             return "repeat"

@@ -287,6 +287,12 @@ def shared(shape: int | tuple[int, ...], dtype: DType) -> Scratch:
     return Scratch(True, shape, dtype)
 
 
+def shared_view(size: int, dtype: DType) -> Strided:
+    """Unlike a `Scratch`, it rounds what is stored to its type."""
+    writer().memories.append(memory := Memory("", "shared", dtype, size))
+    return Strided(memory, dtype, (size,), (1,), 0, "strided", 1)
+
+
 def registers(values: Sequence[Scalar]) -> Scratch:
     """A copy that a run-time index can reach."""
     array = Scratch(False, len(values), values[0].dtype)

@@ -6,17 +6,18 @@ carry its `Outcome`, and whoever reads or waits for one of them gets the error.
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 import numpy as np
 
 from ..ir.dtypes import Array
 from ..ir.errors import MOST_SITES, Error
-from ..ir.graph import Node
 from .buffers import Copy, GpuBuffer, Read
 
 FAULT = np.dtype("uint32")  # 0, or else the complement of the first step and site that met one
 _ENTRIES = 64  # so that one run in this many waits, if nothing is read meanwhile
+
+Culprit: TypeAlias = Mapping[int, tuple[type[Error], str]]  # a step's errors, by site
 
 
 class Queue(Protocol):
@@ -29,16 +30,17 @@ class Queue(Protocol):
     def fetch(self, reads: Sequence[Read]) -> list[Array]: ...
 
 
-def error_of(flag: int, culprits: Mapping[int, Node]) -> Error:
+def error_of(flag: int, culprits: Mapping[int, Culprit]) -> Error:
     step, site = divmod(flag ^ 0xFFFFFFFF, MOST_SITES)
-    return culprits[step].fault(site)
+    kind, message = culprits[step][site]
+    return kind(message)
 
 
 @dataclass(eq=False)
 class Outcome:
     """Of one run."""
 
-    culprits: Mapping[int, Node]  # the steps that may fault
+    culprits: Mapping[int, Culprit]  # the steps that may fault
     is_known: bool = False
     flag: int = 0
 
@@ -66,7 +68,7 @@ class Ledger:
         self._all = Read(self._flags, _ENTRIES, FAULT)
         self._unknown: list[Outcome] = []
 
-    def enter(self, flag: GpuBuffer, culprits: Mapping[int, Node]) -> tuple[Outcome, list[Copy]]:
+    def enter(self, flag: GpuBuffer, culprits: Mapping[int, Culprit]) -> tuple[Outcome, list[Copy]]:
         """The copies take the flag and clear it. They must be submitted after the run."""
         if len(self._unknown) == _ENTRIES:
             self.settle(*self._device.fetch([self._all]))

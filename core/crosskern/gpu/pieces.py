@@ -1,18 +1,20 @@
 """Tensors that are larger than one buffer. On the device, each is a tuple of pieces."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
-from ..ir.backend import Run
+from ..ir.backend import Program, Run, never_compiled
 from ..ir.dtypes import Array, DType
 from ..ir.graph import Graph, Node
 from ..ir.sizes import Bound
+from ..ir.tables import Formulas, Mismatch, NotData
 from .arena import Held
+from .blueprint import Blueprint
 from .buffers import Read
 from .device import Device
 from .dispatch import Dispatch
@@ -22,7 +24,7 @@ from .program import GpuProgram
 from .splitting.splitter import Split, Splitter, stretches
 
 Stored: TypeAlias = Held | tuple[Held, ...]
-ProgramKind: TypeAlias = Callable[[Any, Graph, Sequence[Dispatch]], GpuProgram[Any]]  # takes the device first
+ProgramKind: TypeAlias = Callable[[Any, Blueprint], GpuProgram[Any]]  # takes the device first
 
 
 def _pieces(device: Device, value: Array | Stored) -> Sequence[Array | Held]:
@@ -67,17 +69,64 @@ def wait(device: Device, stored: Stored) -> None:
     _fetch(device, stored if isinstance(stored, tuple) else [stored], [])
 
 
+class Host(Protocol):
+    """The backend of a program. A stored plan knows it by its name."""
+
+    @property
+    def gpu(self) -> Device: ...
+
+    @property
+    def program(self) -> ProgramKind: ...
+
+
+@dataclass(eq=False)
+class Linked:
+    """A blueprint, which goes to the device at its first use."""
+
+    host: Host
+    blueprint: Blueprint
+
+    def __post_init__(self) -> None:
+        self._program: GpuProgram[Any] | None = None
+
+    @property
+    def program(self) -> GpuProgram[Any]:
+        if self._program is None:
+            with self.host.gpu.opened(), self.host.gpu.lock:
+                self._program = self._program or self.host.program(self.host.gpu, self.blueprint)
+        return self._program
+
+
+@dataclass(frozen=True)
+class Unsplit:
+    """What is stored of a `SplittingProgram`."""
+
+    whole: Linked
+    bytes: Formulas  # of its buffers
+
+    def __call__(self, bound: Bound) -> Run:
+        if max(self.bytes.at(bound), default=0) > self.whole.host.gpu.most_bytes:
+            raise Mismatch
+        return self.whole.program(bound)
+
+
 class SplittingProgram:
     """A graph's own program, or a split graph's at the shapes where a tensor is too large."""
 
-    def __init__(
-        self, device: Device, kind: ProgramKind, graph: Graph, dispatch: Callable[[Node], Dispatch]
-    ) -> None:
-        self._device, self._kind, self._graph, self._dispatch = device, kind, graph, dispatch
+    def __init__(self, host: Host, graph: Graph, dispatch: Callable[[Node], Dispatch]) -> None:
+        self._host, self._device, self._graph, self._dispatch = host, host.gpu, graph, dispatch
         self._dispatches = {node: dispatch(node) for node in graph.nodes}
-        self._splitter = Splitter(graph, device.most_bytes)
+        self._splitter = Splitter(graph, host.gpu.most_bytes)
         self._whole: GpuProgram[Any] | None = None
         self._latest: tuple[Split, GpuProgram[Any]] | None = None
+
+    @property
+    def so_far(self) -> Program:
+        if self._whole:
+            return Unsplit(Linked(self._host, self._whole.blueprint), self._splitter.bytes)
+        if self._latest:
+            raise NotData("a split graph")
+        return never_compiled
 
     def _program(self, graph: Graph) -> GpuProgram[Any]:
         # The sizes of parts differ from shape to shape, so their kernels are not made for them.
@@ -85,7 +134,7 @@ class SplittingProgram:
             self._dispatches.get(node) or replace(self._dispatch(node), specialised=False)
             for node in graph.nodes
         ]
-        return self._kind(self._device, graph, dispatches)
+        return self._host.program(self._device, Blueprint.of(self._device, graph, dispatches))
 
     def __call__(self, bound: Bound) -> Run:
         if not self._splitter.is_needed(bound):

@@ -57,7 +57,7 @@ class _BuiltinReader(Reader):
 
     def _view(self, number: int) -> Strided:
         kernel = self._kernel
-        dtype, rank, pattern, _ = kernel.views[number]
+        dtype, rank, pattern, _, lanes = kernel.views[number]
         space = "output" if number >= len(kernel.views) - kernel.outputs else "input"
         memory = Memory("", space, quad(dtype) if pattern == "vector" else dtype, view=number)  # type: ignore[arg-type]
         self.memories.append(memory)
@@ -66,7 +66,7 @@ class _BuiltinReader(Reader):
             strides[-1] = int(pattern == "vector")
         shape = (self._size(f"size{number}_{axis}") for axis in range(rank) if space == "output")
         offset = self._size(f"offset{number}")
-        return Strided(memory, dtype, tuple(shape), tuple(strides), offset, pattern, kernel.lanes)
+        return Strided(memory, dtype, tuple(shape), tuple(strides), offset, pattern, lanes)
 
     def call(self, function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         """Only the functions of `kernels` are read. Python runs the others, which may write the IR too."""

@@ -50,29 +50,39 @@ def strip_operations(node: Node, dispatch: Dispatch) -> int:
     return dispatch.lanes * (_ACCESS * len(dispatch.views) + computing)
 
 
+def operations(work: Sequence[Work]) -> int:
+    return sum(each.workgroups * each.operations for each in work)
+
+
+def budget(device: Device, wanted: float) -> float:
+    """The operations in a submit. The device is measured only if the slowest could not do the `wanted`."""
+    if wanted > BUDGET and not device.speedup:
+        with device.opened(), device.lock:
+            device.speedup = device.speedup or _measured_speedup(device)
+    return BUDGET * (device.speedup or 1)
+
+
 def submits(work: list[Work], device: Device, total: float | None = None) -> list[list[Work]]:
     """The work, of `total` operations, in order. Each part of a dispatch that is split starts a submit."""
-    total = sum(each.workgroups * each.operations for each in work) if total is None else total
-    if total <= BUDGET * (device.speedup or 1):
+    total = operations(work) if total is None else total
+    if total <= (most := budget(device, total)):
         return [work]
-    with device.opened(), device.lock:
-        speedup = device.speedup = device.speedup or _measured_speedup(device)
-    budget, room = BUDGET * speedup, 0.0
+    room = 0.0
     found: list[list[Work]] = []
     for whole in work:
-        parts = list(_parts(whole, budget, least=math.ceil(speedup)))
+        parts = list(_parts(whole, most, least=math.ceil(most / BUDGET)))
         for part in parts:
             if len(parts) > 1 or part.workgroups * part.operations > room:
                 found.append([])
-                room = budget
+                room = most
             found[-1].append(part)
             room -= part.workgroups * part.operations
     return found
 
 
-def _parts(whole: Work, budget: float, least: int) -> Iterator[Work]:
+def _parts(whole: Work, most: float, least: int) -> Iterator[Work]:
     """Of about one size. Fewer workgroups than `least` run side by side, and would take no less time."""
-    count = math.ceil(whole.workgroups / max(budget // whole.operations, least))
+    count = math.ceil(whole.workgroups / max(most // whole.operations, least))
     size = math.ceil(whole.workgroups / count)
     for first in range(0, whole.workgroups, size):
         yield whole._replace(first=first, workgroups=min(size, whole.workgroups - first))

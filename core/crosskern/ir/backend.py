@@ -11,10 +11,11 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 from .dtypes import ALL, FLOAT32, FLOAT64, Array, DType
-from .sizes import Bound, Size, is_fixed, typical
+from .sizes import Bound, Scope, Size, is_fixed, typical
+from .tables import Mismatch
 
 if TYPE_CHECKING:
     from .graph import Graph, Node
@@ -36,6 +37,19 @@ Turns: TypeAlias = Callable[[Sequence[Array | Storage], int], tuple[list[Storage
 LoopProgram: TypeAlias = Callable[[Bound], Turns]
 
 SMALL_WORK = 4096  # operations, below which a tuned kernel never repays compiling it
+
+
+class Fingerprint(NamedTuple):
+    """What a backend's programs depend on."""
+
+    package: str
+    libraries: tuple[str, ...]
+    device: str
+
+
+def never_compiled(bound: Bound) -> Run:
+    """Stands in a stored plan for a program that its process had no use for."""
+    raise Mismatch
 
 
 @dataclass(eq=False)
@@ -64,8 +78,8 @@ class Backend(ABC):
         """Opens the device. Returns why it cannot be used, if it cannot."""
         return None
 
-    def fingerprint(self) -> tuple[tuple[str, ...], str] | None:
-        """If its programs are plain data: the libraries that they depend on, and what else does."""
+    def fingerprint(self) -> Fingerprint | None:
+        """It has one if its programs are plain data."""
         return None
 
     def tunes(self, work: Size) -> bool:
@@ -110,11 +124,12 @@ class Backend(ABC):
         """Make the kernels for a lowered graph that has a memory plan."""
 
     def compile_loop(
-        self, body: Graph, threads: int | None, states: int, is_conditional: bool
-    ) -> LoopProgram:
+        self, body: Graph, threads: int | None, states: int, is_conditional: bool, scope: Scope
+    ) -> LoopProgram | None:
         """`body` takes the number of the turn, the states, and what is shared. It gives states, then outputs.
 
         A conditional loop goes on while its first state, one bool, is true. It is on the first turn.
+        With None, Python runs each turn.
         """
         raise NotImplementedError
 

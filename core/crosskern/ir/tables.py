@@ -28,6 +28,10 @@ class Mismatch(Exception):
     """The plan was built on an assumption that does not hold in this run."""
 
 
+class NotData(Exception):
+    """A plan holds a closure, or some other object that only this process has."""
+
+
 class Formula(NamedTuple):
     """`function(*arguments)`, or without a function its one argument."""
 

@@ -88,8 +88,6 @@ def _view(given: Spec | Array, batch: Size) -> View:
 class _DryRunner:
     """A builder's `Runner` that has no data."""
 
-    runs_loops = False
-
     def __init__(self) -> None:
         self.builder = Builder(self)
         self.entropies: set[Buffer] = set()

@@ -67,7 +67,7 @@ def compiled(
 
 def compiled_loop(
     body: Graph, loop: Loop, origin: str, inputs: list[int], target: Target, scope: Scope
-) -> Repeat:
+) -> Repeat | None:
     """`inputs` are the buffers of the first states and of what is shared. It leaves the body's outputs."""
     backend, states, count = (
         target.backend,
@@ -78,7 +78,8 @@ def compiled_loop(
     if refusals:
         raise Unsupported(*summary(refusals))
     graph = passes.prepare(graph, backend, fast=target.fast)
-    program = backend.compile_loop(graph, target.threads, states, loop.is_conditional)
+    if not (program := backend.compile_loop(graph, target.threads, states, loop.is_conditional, scope)):
+        return None
     guards = scope.new_guards()
     return Repeat(
         backend,

@@ -1,6 +1,6 @@
 """Finished plans on disk, with their packed weights, for later processes to replay.
 
-A model has a folder, whose name stands for its file, the backend and crosskern's own source. In it are an
+A model has a folder, whose name stands for its file, the backends and crosskern's own source. In it are an
 outline of the model, a file for each plan, and one for each large array, which the plans share.
 """
 
@@ -8,7 +8,7 @@ import base64
 import hashlib
 import os
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from copy import copy
 from functools import cache
@@ -19,13 +19,13 @@ from typing import Any
 import numpy as np
 
 from ..ir import cache_files, pages
-from ..ir.backend import Backend
 from ..ir.cache_files import PREFIX
 from ..ir.dtypes import UINT8, Array
 from ..ir.errors import InvalidArgument
 from ..ir.sharing import shared
+from ..ir.tables import NotData
 from .plan import MOST_PLANS, Plan
-from .records import NotData, from_json, to_json
+from .records import from_json, to_json
 from .target import Target
 
 BOUND_VARIABLE = "CROSSKERN_PLAN_CACHE_MB"
@@ -55,9 +55,9 @@ def _stamp(file: Path | os.DirEntry[str]) -> tuple[str, int, int]:
 
 def _sources(folder: str) -> Iterator[os.DirEntry[str]]:
     for entry in os.scandir(folder):
-        if entry.name.endswith(".py"):
+        if not entry.is_dir():
             yield entry
-        elif entry.name != "__pycache__" and entry.is_dir():
+        elif entry.name != "__pycache__":
             yield from _sources(entry.path)
 
 
@@ -69,15 +69,25 @@ def _installation(own: tuple[str, ...], libraries: tuple[str, ...]) -> str:
     return _digest(sorted(map(_stamp, files)), [_stamp(Path(origins[name])) for name in libraries])
 
 
-class Entry:
-    """One model on one backend."""
+def _request(candidates: Sequence[Target]) -> list[tuple[str, bool]]:
+    """All that decides which of them accept a model."""
+    return [(target.backend.name, target.lacks_float64 and target.rounds_float64) for target in candidates]
 
-    def __init__(self, digest: str, variant: object, backend: Backend) -> None:
-        libraries, device = backend.fingerprint() or ((), "")
-        own = "crosskern", type(backend).__module__.partition(".")[0]
-        installation = _installation(own, (*_LIBRARIES, *libraries))
-        self.backend, self._contents = backend, ""
-        self._folder = _home() / (PREFIX + _digest(digest, variant, installation, device))
+
+class Entry:
+    """One model, on the backends that a request may go to."""
+
+    def __init__(self, digest: str, variant: object, candidates: Sequence[Target]) -> None:
+        prints = [found for target in candidates if (found := target.backend.fingerprint())]
+        own = "crosskern", *(each.package for each in prints)
+        installation = _installation(
+            own, (*_LIBRARIES, *(name for each in prints for name in each.libraries))
+        )
+        self._request, self._contents = _request(candidates), ""
+        self._folder = _home() / (PREFIX + _digest(digest, variant, self._request, installation, prints))
+
+    def is_for(self, candidates: Sequence[Target]) -> bool:
+        return _request(candidates) == self._request
 
     def at(self, contents: object) -> "Entry":
         """For the plans of the model while its external data has these digests."""
@@ -154,6 +164,8 @@ class _Arrays:
                 for file, flat in new.items():
                     cache_files.put(file, flat.data)
                 cache_files.write(path, text)
+        for flat in filter(pages.is_in_a_file, large.values()):  # saving has read it back
+            pages.note_copy(flat)
 
     def load(self, path: Path) -> Any:
         """None if any part of it is lost or damaged, such as a kernel."""

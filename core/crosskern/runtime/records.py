@@ -15,9 +15,8 @@ import numpy as np
 
 from ..ir.backend import Backend
 from ..ir.dtypes import Array
-from ..ir.tables import Formula
+from ..ir.tables import Formula, NotData
 from . import selection
-from .segments import Deferred
 
 _FOREIGN = {
     f"{function.__module__}:{function.__name__}": function
@@ -28,10 +27,6 @@ _FOREIGN = {
         *(getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")),
     )
 }
-
-
-class NotData(Exception):
-    """It holds a closure, or some other object that only this process has."""
 
 
 @cache
@@ -89,12 +84,12 @@ def to_json(thing: Any, keep: Callable[[Array], Any]) -> bytes:
                 return {"dtype": thing.name}
             case Backend():
                 return {"backend": thing.name}
-            case Deferred():
-                return encoded(thing.so_far)
             case Formula(function, sums):  # which are many, and read as well from lists
                 return {"record": [_name_of(kind), [encoded(function), sums]]}
             case tuple():
                 return {"record": [_name_of(kind), each(thing)]}
+        if hasattr(kind, "so_far"):  # a program that is made as it is needed
+            return encoded(thing.so_far)
         if not _is_record(kind):
             return {"name": _name_of(thing)}
         fields = (getattr(thing, field.name) for field in dataclasses.fields(thing) if field.init)

@@ -57,7 +57,6 @@ class Segmenter:
         self._placed = 0  # how many of those nodes `_writers` covers
         self._draws = itertools.count()
         self._changing: Sequence[View] = ()  # while a loop's body is being tried: its number and its states
-        self.runs_loops = target.backend.runs_loops
 
     def plan(self, trace: Trace, shapes: Sequence[Dimensions], values: Sequence[Value]) -> Plan:
         """Building it runs all but its last segment on `values`."""
@@ -255,13 +254,14 @@ class Segmenter:
         shared = (View.whole(buffer) for buffer in used if buffer.data is None and buffer not in changed)
         return Graph((*changing, *shared), tuple(outputs), nodes)
 
-    def _repeat(self, loop: Loop, body: Graph, origin: str) -> list[View]:
+    def _repeat(self, loop: Loop, body: Graph, origin: str) -> list[View] | None:
         states = [self._passable(view) if view.data is None else self._copy(view) for view in loop.states]
         inputs = [*states, *body.inputs[1 + len(states) :]]
         if any(view.buffer not in self._ready for view in inputs):
             self._break_at(inputs)
         numbers = [view.buffer.number for view in inputs]
-        stage = compiled_loop(body, loop, origin, numbers, self._target, self.builder.scope)
+        if not (stage := compiled_loop(body, loop, origin, numbers, self._target, self.builder.scope)):
+            return None
         self.stages.append(stage)
         stage(self._progress)
         turns = loop.count
@@ -280,10 +280,10 @@ class Segmenter:
     def loop(self, loop: Loop) -> list[View]:
         self._require_no_turn()
         origin = self.builder.origin
-        body = self._fixed_body(loop) if self.runs_loops else None
+        body = self._fixed_body(loop) if self._target.backend.runs_loops else None
         self.builder.origin = origin
-        if body and body.outputs:
-            return self._repeat(loop, body, origin)
+        if body and body.outputs and (results := self._repeat(loop, body, origin)):
+            return results
         loop = replace(
             loop,
             states=list(map(self._passable, loop.states)),

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..ir.backend import Backend, Program, Run
+from ..ir.backend import Backend, Program, Run, never_compiled
 from ..ir.dtypes import OBJECT, DType, as_plain
 from ..ir.sizes import Bound, Guard, Scope, Shape, key
 from ..ir.tables import Formulas, Mismatch
@@ -92,11 +92,7 @@ class Deferred:
     @property
     def so_far(self) -> Program:
         """What can be kept of it as data."""
-        return self._finished or _never_compiled
-
-
-def _never_compiled(bound: Bound) -> Run:
-    raise Mismatch
+        return self._finished or never_compiled
 
 
 @dataclass(frozen=True)

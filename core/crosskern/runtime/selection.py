@@ -13,6 +13,7 @@ from importlib import import_module
 
 from ..ir.backend import Backend
 from ..ir.errors import BackendUnavailable, InvalidArgument, blamed_on
+from .target import Target
 
 _GROUP = "crosskern.backends"
 # Reading the entry points would take a tenth of a warm start.
@@ -129,6 +130,11 @@ def candidates(name: str) -> list[Backend]:
     if gpu := next(iter(usable), None):
         return [gpu] if isinstance(_devices("cpu"), str) else [gpu, named("cpu")]
     return [named("cpu")]
+
+
+def targets(name: str, threads: int | None, fast: bool) -> list[Target]:
+    """Only a GPU that is asked for by name computes float64 in float32."""
+    return [Target(backend, threads, fast, fast and name != "auto") for backend in candidates(name)]
 
 
 @contextmanager

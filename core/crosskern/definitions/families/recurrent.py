@@ -14,9 +14,9 @@ import numpy as np
 from ...ir.dtypes import INT32, working
 from ...ir.errors import InvalidArgument
 from ...ir.expressions import Expr, constant, maximum, minimum, select
-from ...ir.sizes import Size, agree, ceil_div, is_fixed
+from ...ir.sizes import Size, agree, is_fixed
 from ...ir.views import View
-from ..builder import copied, current, elementwise, filled, iota, note, reshaped
+from ..builder import copied, elementwise, filled, iota, note, reshaped
 from ..operator import operator
 from ..parameters import PLAIN, Checked, Floats, Indices, require_shape
 from ..runner import Turn
@@ -29,7 +29,6 @@ from .linear import matmul
 from .shaping import cast
 from .slicing import concat, gather
 
-_STEPS = 8  # in a turn of a loop that Python runs, to share what that costs
 LSTM_ACTIVATIONS = ["Sigmoid", "Tanh", "Tanh"]
 _SQUASH = 2  # the activation of an LSTM's cell, whose input ONNX Runtime does not clip
 
@@ -381,16 +380,15 @@ def _recur(
     """The last states, and the first state after each step. `inputs` has the steps as its second axis."""
     steps, shape = inputs.shape[1], states[0].shape
 
-    def liveness(numbers: View, steps: Size, lengths: Sequence[View]) -> View:
+    def liveness(numbers: View, steps: Size, lengths: View) -> View:
         """Whether each of these steps lies in its sequence, as `[step, direction, batch, 1]`."""
 
-        def is_live(number: Expr, is_reverse: Expr, *lengths: Expr) -> Expr:
-            number, end = number.cast(INT32), constant(steps, INT32)
-            time = select(is_reverse, end - number - 1, number)
-            return (number < end) & (time < lengths[0]) if lengths else number < end
+        def is_live(number: Expr, is_reverse: Expr, length: Expr) -> Expr:
+            number = number.cast(INT32)
+            return select(is_reverse, constant(steps, INT32) - number - 1, number) < length
 
         numbers = numbers.insert(1).insert(1).insert(1)
-        return elementwise(is_live, numbers, _per_direction(reverses), *(view.insert(1) for view in lengths))
+        return elementwise(is_live, numbers, _per_direction(reverses), lengths.insert(1))
 
     def unrolled(inputs: View, live: View | None, states: Sequence[View], weights: Sequence[View]) -> Turn:
         outputs = []
@@ -400,27 +398,16 @@ def _recur(
             outputs.append(states[0].insert(0))
         return Turn(states, [concat(*outputs, axis=0) if outputs else states[0].insert(0, 0)])
 
-    def turn(number: View, states: Sequence[View], shared: Sequence[View]) -> Turn:
-        inputs, *rest = shared
-        steps = inputs.shape[1]
-        numbers = elementwise(
-            lambda turn, step: turn.cast(INT32) * _STEPS + step.cast(INT32), number, iota(_STEPS)
-        )
-        within = elementwise(lambda number: minimum(number, constant(steps - 1, INT32)), numbers)
-        live = liveness(numbers, steps, rest[len(weights) :])
-        return unrolled(gather(inputs, within, axis=1), live, states, rest[: len(weights)])
-
     def step(number: View, states: Sequence[View], shared: Sequence[View]) -> Turn:
         inputs, *rest = shared
         numbers, given = number.insert(0), rest[len(weights) :]
-        live = liveness(numbers, inputs.shape[1], given) if given else None
+        live = liveness(numbers, inputs.shape[1], given[0]) if given else None
         return unrolled(gather(inputs, numbers, axis=1), live, states, rest[: len(weights)])
 
-    given, runner = [] if lengths is None else [lengths], current().runner
-    body, per_turn = (turn, _STEPS) if runner and not runner.runs_loops else (step, 1)
-    if is_fixed(steps) and steps <= per_turn * MOST_UNROLLED:
-        return unrolled(inputs, liveness(iota(steps), steps, given) if given else None, states, weights)
-    states, [stacked] = repeat(body, ceil_div(steps, per_turn), states, [inputs, *weights, *given])
+    given = [] if lengths is None else [lengths]
+    if is_fixed(steps) and steps <= MOST_UNROLLED:
+        return unrolled(inputs, liveness(iota(steps), steps, given[0]) if given else None, states, weights)
+    states, [stacked] = repeat(step, steps, states, [inputs, *weights, *given])
     stacked = stacked if stacked.is_dense else copied(stacked)  # a sole turn is unrolled, in any layout
     # The loop's sizes are new dimensions, which are known here by their old names.
     return Turn(states, [replace(View.new([steps, *shape], stacked.dtype), buffer=stacked.buffer)])

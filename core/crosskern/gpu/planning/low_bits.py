@@ -1,7 +1,6 @@
 """QuantizedMatmul: one kernel for a few rows, as in decoding, and the tiled product for more."""
 
-from collections.abc import Callable
-from functools import cache
+from dataclasses import dataclass
 
 from ...ir.formulas import Constants
 from ...ir.graph import Node
@@ -11,8 +10,8 @@ from ..device import Device
 from ..dispatch import THREADS, Dispatch, Launch, per_shape
 from ..kernels import low_bits as kernels
 from ..tiles import TILES as ALL_TILES
-from ..tiles import Tile, tiles_within
-from .products import fastest, tiled_launch
+from ..tiles import tiles_within
+from .products import Fastest, tiled_launch
 
 _HEIGHTS = 1, 4  # the rows that share each unpacked weight
 _FEW_ROWS = 8  # past which tiles are faster
@@ -54,7 +53,7 @@ def quantized_dispatch(node: Node, primitive: QuantizedMatmul, tuned: bool, devi
     tiles = tuple(tile for tile in tiles_within(device.shared_bytes) if tile in TILES)
     shape = 1, rows, columns, depth
     tiled = (tiled_launch(kernels.tiled_quantized_product, options, tile, *shape) for tile in tiles)
-    launches, choice = per_shape([*map(few, _HEIGHTS), *tiled], _rule(tiles, device.cores), *shape)
+    launches, choice = per_shape([*map(few, _HEIGHTS), *tiled], _Rule(Fastest(tiles, device.cores)), *shape)
     return Dispatch(node.views, launches, constants.bits, sizes, 4, choice=choice)
 
 
@@ -63,11 +62,11 @@ def _team(quads: int, turns: int, cores: int) -> int:
     return next((team for team in _TEAMS if quads * team >= _BUSY * cores or team >= turns), _TEAMS[-1])
 
 
-@cache  # one function for all steps, so that equal shapes are decided once
-def _rule(tiles: tuple[Tile, ...], cores: int) -> Callable[..., int]:
-    def launch(batch: int, rows: int, columns: int, depth: int) -> int:
+@dataclass(frozen=True)
+class _Rule:
+    tiled: Fastest
+
+    def __call__(self, batch: int, rows: int, columns: int, depth: int) -> int:
         if rows <= _FEW_ROWS:
             return sum(rows > height for height in _HEIGHTS[:-1])
-        return len(_HEIGHTS) + fastest(tiles, cores)(batch, rows, columns, depth)
-
-    return launch
+        return len(_HEIGHTS) + self.tiled(batch, rows, columns, depth)

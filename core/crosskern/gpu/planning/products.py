@@ -1,8 +1,7 @@
 """Matmul and Conv. A convolution is a matrix product that finds its left operand's elements by geometry."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
-from functools import cache
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ...ir.dtypes import INT32, DType, working
@@ -69,7 +68,7 @@ def product_dispatch(node: Node, primitive: Matmul | Conv, tuned: bool, device: 
 
     tiles, shape = tiles_within(device.shared_bytes), (product(batch), rows, columns, depth)
     launches = [tiled_launch(kernels.tiled_product, options, tile, *shape) for tile in tiles]
-    launches, choice = per_shape(launches, fastest(tiles, device.cores), *shape)
+    launches, choice = per_shape(launches, Fastest(tiles, device.cores), *shape)
     return Dispatch(views, launches, constants.bits, sizes, 4, choice=choice)
 
 
@@ -82,6 +81,12 @@ def tiled_launch(function: Callable[..., None], options: dict[str, Any], tile: T
     return Launch(function, workgroups, own, rounds, tile.threads, operations=multiply_adds)
 
 
-@cache  # one function for all steps, so that equal shapes are decided once
-def fastest(tiles: tuple[Tile, ...], cores: int) -> Callable[..., int]:
-    return lambda *shape: min(range(len(tiles)), key=lambda n: tiles[n].time(*shape, cores=cores))
+@dataclass(frozen=True)
+class Fastest:
+    """The number of the tile that suits a shape."""
+
+    tiles: tuple[Tile, ...]
+    cores: int
+
+    def __call__(self, *shape: int) -> int:
+        return min(range(len(self.tiles)), key=lambda n: self.tiles[n].time(*shape, cores=self.cores))

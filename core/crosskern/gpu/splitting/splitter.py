@@ -51,10 +51,10 @@ class Splitter:
         self.graph, self.limit = graph, limit
         self.constant_pieces: dict[Buffer, list[Buffer]] = {}
         self.constant_copies: dict[tuple[object, ...], View] = {}
-        self._bytes = Formulas.of({key(buffer.nbytes): buffer.nbytes for buffer in graph.places}.values())
+        self.bytes = Formulas.of({key(buffer.nbytes): buffer.nbytes for buffer in graph.places}.values())
 
     def is_needed(self, bound: Bound) -> bool:
-        return max(self._bytes.at(bound), default=0) > self.limit
+        return max(self.bytes.at(bound), default=0) > self.limit
 
     def at(self, bound: Bound) -> Split:
         return _Splitting(self, bound).split()

@@ -1,7 +1,7 @@
 """The work that is timed: single operators and whole models."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
@@ -10,11 +10,13 @@ import numpy as np
 import onnx
 
 import crosskern as ck
-from bench import networks
+from bench import networks, torch_networks
 from bench.arrays import Array, Feeds, Runner
+from bench.networks import wider
 from bench.networks.builder import GraphBuilder
 from bench.networks.layers import TO_NCHW, TO_NHWC
 from bench.networks.text import FREE_DIMENSIONS
+from bench.pytorch import Network, Placement
 
 TOKENS = 128
 
@@ -26,6 +28,7 @@ class Case:
     on_backend: Callable[[str], Runner]  # crosskern's way to do the same work
     threads: int
     sizes: Mapping[str, int] = field(default_factory=dict)  # of the model's free dimensions
+    in_pytorch: Callable[[Placement], Network] | None = None
 
 
 # Cases are built one at a time, as a model's weights take up to 100 MB.
@@ -87,6 +90,12 @@ def model_cases(batch: int, threads: int) -> Cases:
     }
 
 
+def wider_case(name: str, threads: int) -> Case:
+    network = wider.NETWORKS[name]
+    case = _model_case(onnx.load(wider.onnx_file(name)), network.feeds, {}, threads)
+    return replace(case, in_pytorch=lambda placement: placement.network(network.module()))
+
+
 def load(model: onnx.ModelProto | Path, backend: str, *, threads: int) -> Runner:
     return runner(ck.load(model, backend=backend, threads=threads))
 
@@ -104,7 +113,14 @@ def _built(network: Callable[[], onnx.ModelProto]) -> onnx.ModelProto:
 def _model_case(
     model: onnx.ModelProto, feeds: Callable[[int], Feeds], sizes: Mapping[str, int], threads: int
 ) -> Case:
-    return Case(model, feeds, partial(load, model, threads=threads), threads, sizes)
+    return Case(
+        model,
+        feeds,
+        partial(load, model, threads=threads),
+        threads,
+        sizes,
+        partial(torch_networks.network, model),
+    )
 
 
 def operator_case(

@@ -1,6 +1,6 @@
 """The ways to run a case: crosskern's and its peers', from the host or resident, in float32 or float16."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
@@ -54,42 +54,45 @@ def on_webgpu(case: Case) -> Engines:
 
 def model_on_webgpu(case: Case, torch_device: str = "cuda") -> Engines:
     exam = exam_for(case)
-    half_exam = replace(exam, inputs=list(map(networks.half_feeds, exam.inputs)), distance=cosine_error)
-    # Loaded by the first engine that needs it, so that a failure counts as that engine's.
-    single = cache(lambda: ck.load(case.model, backend="webgpu"))
-    half = cache(lambda: ck.load(networks.half_model(case.model), backend="webgpu"))
-
-    def in_pytorch(channels_last: bool) -> Entry:
-        placement = pytorch.Placement(torch_device, channels_last)
-        replay = pytorch.Replay(torch_networks.network(case.model, placement), exam.inputs[0], placement)
-        return Entry(exam.error(replay.answer), replay.run)
-
-    engines: dict[str, Callable[[], Entry]] = {
-        "webgpu": lambda: from_host(runner(single()), exam),
-        "webgpu resident": lambda: _resident(single(), exam),
-        "webgpu float16": lambda: from_host(runner(half()), half_exam),
-        "webgpu float16 resident": lambda: _resident(half(), half_exam),
-        **_ort_webgpu(case, exam),
-        "PyTorch": partial(in_pytorch, channels_last=False),
-    }
-    if torch_networks.is_convolutional(case.model):
-        return engines | {"PyTorch channels last": partial(in_pytorch, channels_last=True)}
-    return engines | {"ORT fused": lambda: _captured(_upgraded(case), exam)}
+    engines = {**_on_gpu(case, "webgpu", exam), **_ort_webgpu(case, exam)}
+    if not torch_networks.is_convolutional(case.model):
+        engines["ORT fused"] = lambda: _captured(_upgraded(case), exam)
+    return engines | _in_pytorch(case, exam, pytorch.Placement(torch_device))
 
 
 def model_on_every_backend(case: Case) -> Engines:
     exam = exam_for(case)
-    model = cache(lambda backend: ck.load(case.model, backend=backend, threads=case.threads))
+    on_cpu = {"cpu": lambda: from_host(case.on_backend("cpu"), exam)}
+    return {**_on_gpu(case, "opencl", exam), **_on_gpu(case, "webgpu", exam), **on_cpu}
 
-    def on_host(backend: str) -> Entry:
-        return from_host(runner(model(backend)), exam)
 
-    def resident(backend: str) -> Entry:
-        return _resident(model(backend), exam)
+def half_model_on_gpu(case: Case, backends: Sequence[str], torch_device: str = "cuda") -> Engines:
+    """In float16, which is checked by its cosine with float32."""
+    exam, half = exam_for(case), replace(case, model=networks.half_model(case.model))
+    exam = replace(exam, inputs=list(map(networks.half_feeds, exam.inputs)), distance=cosine_error)
+    ours = {f"{b} resident": _on_gpu(half, b, exam)[f"{b} resident"] for b in backends}
+    return ours | _in_pytorch(case, exam, pytorch.Placement(torch_device, is_half=True))
 
-    return {backend: partial(on_host, backend) for backend in BACKENDS} | {
-        f"{backend} resident": partial(resident, backend) for backend in ("opencl", "webgpu")
+
+def _on_gpu(case: Case, backend: str, exam: Exam) -> dict[str, Callable[[], Entry]]:
+    # Loaded by the first engine that needs it, so that a failure counts as that engine's.
+    model = cache(lambda: ck.load(case.model, backend=backend))
+    return {
+        backend: lambda: from_host(runner(model()), exam),
+        f"{backend} resident": lambda: _resident(model(), exam),
     }
+
+
+def _in_pytorch(case: Case, exam: Exam, placement: pytorch.Placement) -> dict[str, Callable[[], Entry]]:
+    def entry(placement: pytorch.Placement) -> Entry:
+        assert case.in_pytorch
+        replay = pytorch.Replay(case.in_pytorch(placement), exam.inputs[0], placement)
+        return Entry(exam.error(replay.answer), replay.run)
+
+    placements = {"PyTorch": placement}
+    if any(array.ndim == 4 for array in exam.inputs[0].values()):
+        placements["PyTorch channels last"] = replace(placement, channels_last=True)
+    return {name: partial(entry, own) for name, own in placements.items()}
 
 
 def _referee(case: Case) -> Runner:

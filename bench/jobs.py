@@ -19,11 +19,12 @@ from bench import (
     streaming,
     whole_process,
 )
-from bench.cases import Case, model_cases, operator_cases
+from bench.cases import Case, model_cases, operator_cases, wider_case
 from bench.cold_start import cold_start
 from bench.compare import Engines, compare
 from bench.lengths import RANDOM_INPUTS, first_run_cost, random_lengths
 from bench.memory import footprint
+from bench.networks import wider
 from bench.outcomes import Outcome, Row, Untimed
 from crosskern.tools.benchmark.timing import Pace, cores
 
@@ -93,6 +94,8 @@ def cpu_jobs(batches: Sequence[int], thread_counts: Sequence[int]) -> Iterator[J
         yield job("own kernels", name, partial(own_kernels.on_cpu, subject), CPU_PACE)
 
     threads = max(thread_counts)
+    for topic, name, case in _wider(threads):
+        yield job(topic, name, _on(case, engines.model_on_cpu), SLOW_CPU_PACE)
     for name, model in more_models.MODELS.items():
         yield job("more models", name, partial(more_models.on_cpu, model, threads), SLOW_CPU_PACE)
     for topic, models in ("applications", more_models.APPLICATIONS), ("loops", more_models.LOOPS):
@@ -118,6 +121,8 @@ def webgpu_jobs(batches: Sequence[int], threads: int, *, with_eager: bool) -> It
     job = partial(Job, "webgpu")
     for name, case in _models(batches, threads):
         yield job("models", name, _on(case, engines.model_on_webgpu), GPU_PACE)
+    for topic, name, case in _wider(threads):
+        yield job(topic, name, _on(case, engines.model_on_webgpu), GPU_PACE)
     for name, model in more_models.MODELS.items():
         yield job("more models", name, partial(more_models.on_webgpu, model, threads), GPU_PACE)
     yield job("decoding", decoding.CASE, partial(decoding.tokens_a_second, "webgpu", threads))
@@ -128,8 +133,12 @@ def webgpu_jobs(batches: Sequence[int], threads: int, *, with_eager: bool) -> It
         for name, operator in streaming.operators(layout).items():
             measure = partial(resident.bandwidth, operator, layout, images)
             yield job("bandwidth", f"{name} {layout}", measure, QUEUED_PACE)
-    yield job("matmul", f"{resident.MATRIX_SIDE} cubed", resident.matmul, QUEUED_PACE)
+    yield job(
+        "matmul", f"{resident.MATRIX_SIDE} cubed", partial(resident.matmul, "webgpu", "float32"), QUEUED_PACE
+    )
     yield job("cold start", "ResNet-50, batch 1", _on(model_cases(1, threads)["ResNet-50"], cold_start))
+    resnet = model_cases(1, threads)["ResNet-50"]
+    yield job("start", "ResNet-50, batch 1", _on(resnet, partial(whole_process.start_up, backend="webgpu")))
     for batch in batches:
         yield job(
             "memory", f"ResNet-50, batch {batch}", _on(model_cases(batch, threads)["ResNet-50"], footprint)
@@ -147,6 +156,15 @@ def opencl_jobs(batches: Sequence[int], threads: int) -> Iterator[Job]:
     job = partial(Job, "opencl")
     for name, case in _models(batches, threads):
         yield job("models", name, _on(case, engines.model_on_every_backend), GPU_PACE)
+    in_half = partial(engines.half_model_on_gpu, backends=("opencl", "webgpu"))
+    for topic, name, case in [*(("models", *each) for each in _models(batches, threads)), *_wider(threads)]:
+        yield job(f"float16 {topic}", name, _on(case, in_half), GPU_PACE)
+    yield job(
+        "float16 matmul",
+        f"{resident.MATRIX_SIDE} cubed",
+        partial(resident.matmul, "opencl", "float16"),
+        QUEUED_PACE,
+    )
     for name, model in more_models.MODELS.items():
         yield job("more models", name, partial(more_models.on_every_backend, model, threads), GPU_PACE)
     yield job("decoding", decoding.CASE, partial(decoding.tokens_a_second, "opencl", threads))
@@ -183,6 +201,12 @@ def _models(batches: Sequence[int], threads: int) -> Iterator[tuple[str, Callabl
     for name in model_cases(1, threads):
         for batch in batches:
             yield f"{name}, batch {batch}", model_cases(batch, threads)[name]
+
+
+def _wider(threads: int) -> Iterator[tuple[str, str, Callable[[], Case]]]:
+    for topic, networks in ("wider", wider.TUNED), ("untuned", wider.UNTUNED):
+        for name in networks:
+            yield topic, name, partial(wider_case, name, threads)
 
 
 def _on(case: Callable[[], Case], measure: Callable[[Case], Measured]) -> Callable[[], Measured]:

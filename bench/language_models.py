@@ -2,7 +2,7 @@
 
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -44,6 +44,8 @@ class Race:
         row: Row = {}
         calls, errors = {}, {}
         for name, prepare in self._engines(referee).items():
+            if name == "ORT captured":  # whose prompt is that of the other
+                continue
             try:
                 call = partial(_prompted, prepare(), tokens)
                 errors[name] = relative_error(call(), expected)
@@ -90,7 +92,7 @@ class Race:
 
         rivals: dict[str, dict[str, Callable[[], Decoder]]] = {
             "cpu": {"ORT CPU": lambda: referee, "llama.cpp": partial(_in_llama_cpp, shape, self.threads)},
-            "webgpu": {"ORT WebGPU": on_webgpu},
+            "webgpu": {"ORT WebGPU": on_webgpu, "ORT captured": partial(_captured, shape, path)},
             "opencl": {"webgpu": partial(ours, "webgpu")},
         }
         return {self.backend: partial(ours, self.backend), **rivals[self.backend]}
@@ -122,16 +124,59 @@ def in_crosskern(shape: Llama, model: ck.Model, dtype: str) -> Step:
     return step
 
 
-def _in_onnx_runtime(shape: Llama, session: Any, device: str, dtype: str) -> Decoder:
+def _bound_to(shape: Llama, session: Any, cache: Sequence[Any]) -> Any:
     """One buffer is bound as both the past and the present, so that nothing is copied."""
-    binding, sizes = session.io_binding(), (1, shape.key_heads, POSITIONS, shape.head_size)
-    for past, present in zip(shape.pasts, shape.presents, strict=True):
-        if device == "cpu":
-            buffer = onnxruntime.OrtValue.ortvalue_from_numpy(np.zeros(sizes, dtype))
-        else:
-            buffer = session.create_ortvalue_from_shape_and_type(sizes, np.dtype(dtype).type, device)
+    binding = session.io_binding()
+    for past, present, buffer in zip(shape.pasts, shape.presents, cache, strict=True):
         binding.bind_ortvalue_input(past, buffer)
         binding.bind_ortvalue_output(present, buffer)
+    return binding
+
+
+def _buffer(session: Any, device: str, sizes: Sequence[int], dtype: str) -> Any:
+    if device == "cpu":
+        return onnxruntime.OrtValue.ortvalue_from_numpy(np.zeros(sizes, dtype))
+    return session.create_ortvalue_from_shape_and_type(sizes, np.dtype(dtype).type, device)
+
+
+def _cache(shape: Llama, session: Any, device: str, dtype: str) -> list[Any]:
+    return [
+        _buffer(session, device, (1, shape.key_heads, POSITIONS, shape.head_size), dtype) for _ in shape.pasts
+    ]
+
+
+def _captured(shape: Llama, path: Path) -> Decoder:
+    """Single tokens replay a captured graph. A prompt goes through a session without, into the same cache."""
+    session = peers.capturing_session(llama.taking_lengths(path), {"batch": 1, "new": 1})
+    cache, logits = (
+        _cache(shape, session, "webgpu", "float16"),
+        _buffer(session, "webgpu", (1, 1, shape.words), "float16"),
+    )
+    prompts, binding = peers.webgpu_session(path, {"batch": 1})[0], _bound_to(shape, session, cache)
+    binding.bind_ortvalue_output("logits", logits)
+    kinds = {"input_ids": ((1, 1), "int64"), "last": ((1,), "int32"), "count": ((1,), "int32")}
+    inputs = {name: _buffer(session, "webgpu", *kind) for name, kind in kinds.items()}
+    for name, buffer in inputs.items():
+        binding.bind_ortvalue_input(name, buffer)
+
+    def token(tokens: Array, length: int) -> Array:
+        for name, value in zip(inputs, (tokens, length, length + 1), strict=True):
+            inputs[name].update_inplace(np.full(kinds[name][0], value, kinds[name][1]))
+        session.run_with_iobinding(binding)
+        return np.array(logits.numpy()[0, -1])
+
+    return _in_onnx_runtime(shape, prompts, "webgpu", "float16", cache, token)
+
+
+def _in_onnx_runtime(
+    shape: Llama,
+    session: Any,
+    device: str,
+    dtype: str,
+    cache: Sequence[Any] = (),
+    token: Callable[[Array, int], Array] | None = None,
+) -> Decoder:
+    binding = _bound_to(shape, session, cache or _cache(shape, session, device, dtype))
     logits = onnxruntime.OrtValue.ortvalue_from_numpy(np.zeros((1, 1, shape.words), dtype))
     binding.bind_ortvalue_output("logits", logits)
 
@@ -140,10 +185,12 @@ def _in_onnx_runtime(shape: Llama, session: Any, device: str, dtype: str) -> Dec
 
         def step(tokens: Array) -> Array:
             nonlocal length
-            for name, array in _feeds(tokens, length).items():
+            past, length = length, length + tokens.shape[1]
+            if token and tokens.size == 1:
+                return token(tokens, past)
+            for name, array in _feeds(tokens, past).items():
                 binding.bind_cpu_input(name, array)
             session.run_with_iobinding(binding)
-            length += tokens.shape[1]
             return np.array(logits.numpy()[0, -1])
 
         return step
@@ -184,7 +231,15 @@ def first_token(name: str, threads: int) -> Outcome:
             outputs = []
             for engine, starts in found.items():
                 began = time.time()
-                result = run_module("bench.user_script", Path(folder), engine, threads, 1, path, env={})
+                result = run_module(
+                    "bench.user_script",
+                    Path(folder),
+                    engine,
+                    threads,
+                    1,
+                    path,
+                    env={"CROSSKERN_BACKEND": "cpu"},
+                )
                 starts.append((result["result_times"][0] - began, result["peak_bytes"] / 1e6))
                 outputs.append(result["output"])
             if (error := relative_error(*outputs)) > TOLERANCE:

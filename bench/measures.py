@@ -9,6 +9,7 @@ from bench.outcomes import Row, Timing, Untimed
 ORT_CPU = ("ORT CPU", "ORT fused")
 ORT_WEBGPU = ("ORT WebGPU", "ORT captured", "ORT fused")
 PYTORCH = ("PyTorch", "PyTorch channels last")
+NETWORKS = {"models": "Models", "wider": "The wider set", "untuned": "Untuned networks"}  # by topic
 COPIES = ("webgpu copy", "PyTorch copy")
 
 UNITS_OF_TIME = {"s": 1e3, "ms": 1, "µs": 1e-3}
@@ -41,11 +42,34 @@ class Measure:
 
 
 MEASURES = (
-    Measure("Models on webgpu against ONNX Runtime, host to host", "webgpu models", "webgpu", ORT_WEBGPU),
-    Measure("Models on webgpu against PyTorch, resident", "webgpu models", "webgpu resident", PYTORCH),
-    Measure("float16 against float32, host to host", "webgpu models", "webgpu float16", ("webgpu",)),
+    *(
+        measure
+        for topic, title in NETWORKS.items()
+        for measure in (
+            Measure(
+                f"{title} on webgpu against ONNX Runtime, host to host",
+                f"webgpu {topic}",
+                "webgpu",
+                ORT_WEBGPU,
+            ),
+            Measure(
+                f"{title} on webgpu against PyTorch, resident", f"webgpu {topic}", "webgpu resident", PYTORCH
+            ),
+            *(
+                Measure(
+                    f"{title} in float16 on {b} against PyTorch, resident",
+                    f"opencl float16 {topic}",
+                    f"{b} resident",
+                    PYTORCH,
+                )
+                for b in ("opencl", "webgpu")
+            ),
+            Measure(f"{title} on cpu against ONNX Runtime", f"cpu {topic}", "cpu", ORT_CPU),
+            Measure(f"{title} on cpu against OpenVINO", f"cpu {topic}", "cpu", ("OpenVINO",)),
+        )
+    ),
     Measure(
-        "float16 against float32, resident", "webgpu models", "webgpu float16 resident", ("webgpu resident",)
+        "float16 matmul on opencl against PyTorch", "opencl float16 matmul", "opencl", PYTORCH, "TFLOP/s"
     ),
     Measure(
         "More models on webgpu against ONNX Runtime, host to host", "webgpu more models", "webgpu", ORT_WEBGPU
@@ -66,8 +90,6 @@ MEASURES = (
         "Models on opencl against webgpu, resident", "opencl models", "opencl resident", ("webgpu resident",)
     ),
     Measure("webgpu against cpu, host to host", "both backends", "webgpu", ("cpu",)),
-    Measure("Models on cpu against ONNX Runtime", "cpu models", "cpu", ORT_CPU),
-    Measure("Models on cpu against OpenVINO", "cpu models", "cpu", ("OpenVINO",)),
     Measure("More models on cpu against ONNX Runtime", "cpu more models", "cpu", ORT_CPU),
     Measure("Applications' models on cpu against ONNX Runtime", "cpu applications", "cpu", ORT_CPU),
     Measure("Loops on cpu against ONNX Runtime", "cpu loops", "cpu", ORT_CPU),
@@ -98,6 +120,16 @@ MEASURES = (
     Measure("Tiny calls on cpu against ONNX Runtime", "cpu eager tiny", "cpu", ORT_CPU, "µs"),
     Measure("Process start to first result, empty cache", "cpu cold start", "cpu empty cache", ORT_CPU, "s"),
     Measure("Process start to first result, warm cache", "cpu cold start", "cpu warm cache", ORT_CPU, "s"),
+    *(
+        Measure(
+            f"Process start to first result on webgpu, {cache}",
+            "webgpu start",
+            f"webgpu {cache}",
+            ORT_WEBGPU,
+            "s",
+        )
+        for cache in ("empty cache", "warm cache")
+    ),
     *(
         Measure(f"An application's first result, {cache}", "cpu start", f"cpu {cache}", ORT_CPU, "s")
         for cache in ("empty cache", "warm cache")

@@ -42,11 +42,15 @@ def webgpu_session(source: Source, sizes: Mapping[str, int]) -> tuple[Any, bool]
         return ort.session(source, _webgpu_options(sizes, WEBGPU_UNCAPTURED_SETTING, with_cpu=True)), True
 
 
-def webgpu_captured(source: Source, sizes: Mapping[str, int], feeds: Feeds, output: Array) -> Runner:
-    """The WebGPU provider replaying a captured graph, on device buffers shaped like `feeds` and `output`."""
+def capturing_session(source: Source, sizes: Mapping[str, int]) -> Any:
     options = _webgpu_options(sizes, WEBGPU_BEST_SETTING)
     options.enable_mem_pattern = False  # capture demands it
-    session = ort.session(source, options)
+    return ort.session(source, options)
+
+
+def webgpu_captured(source: Source, sizes: Mapping[str, int], feeds: Feeds, output: Array) -> Runner:
+    """The WebGPU provider replaying a captured graph, on device buffers shaped like `feeds` and `output`."""
+    session = capturing_session(source, sizes)
 
     def device_buffer(like: Array) -> Any:
         return session.create_ortvalue_from_shape_and_type(like.shape, like.dtype.type, "webgpu")

@@ -1,4 +1,4 @@
-"""PyTorch as a peer, in true float32. It is imported on first use, as the benchmark runs without it."""
+"""PyTorch as a peer, with TF32 off. It is imported on first use, as the benchmark runs without it."""
 
 import importlib
 from collections.abc import Callable
@@ -35,15 +35,25 @@ class Placement:
 
     device: str = "cuda"
     channels_last: bool = False
+    is_half: bool = False
 
     def upload(self, array: Array) -> Tensor:
         torch = module()
         if self.device == "cuda" and not torch.cuda.is_available():
             raise Absent("it finds no CUDA device")
         tensor = torch.tensor(np.ascontiguousarray(array), device=self.device)
+        tensor = tensor.half() if self.is_half and tensor.is_floating_point() else tensor
         if self.channels_last and array.ndim == 4:
             return tensor.to(memory_format=torch.channels_last)
         return tensor
+
+    def network(self, made: Any) -> Network:
+        """Of a module, whose inputs come in the order of the feeds."""
+        self.upload(np.zeros(1))  # which says so if the device is absent
+        torch = module()
+        made = made.to(self.device, torch.float16 if self.is_half else torch.float32)
+        made = made.to(memory_format=torch.channels_last) if self.channels_last else made
+        return lambda inputs: made(*inputs.values())
 
     def wait(self) -> None:
         if self.device == "cuda":

@@ -89,14 +89,14 @@ def bandwidth(
     return engines
 
 
-def matmul(side: int = MATRIX_SIDE, torch_device: str = "cuda") -> Engines:
-    a, b = np.random.default_rng(0).standard_normal((2, side, side), np.float32)
+def matmul(backend: str, dtype: str, side: int = MATRIX_SIDE, torch_device: str = "cuda") -> Engines:
+    a, b = np.random.default_rng(0).standard_normal((2, side, side), np.float32).astype(dtype)
     rows = slice(None, None, 63)  # an odd step meets every row of a tile
-    expected = (a[rows].astype(np.float64) @ b.astype(np.float64)).astype(np.float32)
+    expected = (a[rows].astype(np.float64) @ b.astype(np.float64)).astype(dtype)
     operations = 2 * side**3
 
-    def on_webgpu() -> Entry:
-        left, right = (ck.tensor(matrix, backend="webgpu") for matrix in (a, b))
+    def ours() -> Entry:
+        left, right = (ck.tensor(matrix, backend=backend) for matrix in (a, b))
         return _entry(lambda: ck.ops.matmul(left, right), rows, expected, operations)
 
     def in_pytorch() -> Entry:
@@ -104,7 +104,7 @@ def matmul(side: int = MATRIX_SIDE, torch_device: str = "cuda") -> Engines:
         left, right = map(placement.upload, (a, b))
         return _pytorch_entry(lambda: left @ right, rows, expected, operations, placement)
 
-    return {"webgpu": on_webgpu, "PyTorch": in_pytorch}
+    return {backend: ours, "PyTorch": in_pytorch}
 
 
 def _answer(operator: Operator, arrays: list[Array]) -> Array:

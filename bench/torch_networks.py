@@ -14,7 +14,7 @@ from bench.pytorch import Network, Placement, Tensor
 
 Layer = Callable[..., Tensor]
 
-MASKED = -1e9
+MASKED = -3e4
 
 
 def is_convolutional(model: onnx.ModelProto) -> bool:
@@ -120,7 +120,7 @@ def _minilm(initializers: list[Array], placement: Placement) -> Network:
 
     def forward(inputs: dict[str, Tensor]) -> Tensor:
         batch, length = inputs["input_ids"].shape
-        penalty = (1 - inputs["attention_mask"][:, None, None, :].float()) * MASKED
+        penalty = (1 - inputs["attention_mask"][:, None, None, :].to(words.dtype)) * MASKED
         x = functional.embedding(inputs["input_ids"], words)
         x = first_norm(x + functional.embedding(inputs["token_type_ids"], token_types) + positions[:length])
         for project, merge, attention_norm, widen, narrow, output_norm in blocks:

@@ -1,5 +1,6 @@
 """What a user's script does with a model. It imports one engine and none of the benchmark."""
 
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -20,16 +21,25 @@ def peak_bytes() -> int:
 
 
 def load(engine: str, path: str, threads: int) -> Callable[[dict[str, Any]], Any]:
+    backend = os.environ["CROSSKERN_BACKEND"]
     if engine == "crosskern":
         import crosskern as ck
 
-        model = ck.load(path, backend="cpu", threads=threads)
+        model = ck.load(path, backend=backend, threads=threads)
         return lambda feeds: next(iter(model.run(feeds).values()))
 
     onnxruntime = import_module(engine)
     options = onnxruntime.SessionOptions()  # all optimisations are on by default
     options.intra_op_num_threads = threads
-    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    if backend == "webgpu":
+        plugin = import_module("onnxruntime_ep_webgpu")
+        onnxruntime.register_execution_provider_library("webgpu", plugin.get_library_path())
+        devices = [each for each in onnxruntime.get_ep_devices() if each.ep_name == plugin.get_ep_name()]
+        options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+        options.add_provider_for_devices(devices[:1], {"validationMode": "disabled"})
+    session = onnxruntime.InferenceSession(
+        path, options, ["CPUExecutionProvider"] if backend == "cpu" else None
+    )
     return lambda feeds: session.run(None, feeds)[0]
 
 

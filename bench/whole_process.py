@@ -1,4 +1,4 @@
-"""What a whole process costs on the CPU: the time to its first result, and its peak memory."""
+"""What a whole process costs: the time to its first result, and its peak memory."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -33,8 +33,9 @@ class Process:
 Launch = Callable[[str, str], Process]
 
 
-def start_up(case: Case) -> Row:
-    return _starts(_launcher(case, repeats=0), TOLERANCE)
+def start_up(case: Case, backend: str = "cpu") -> Row:
+    """A GPU's driver keeps its own cache of shaders, for both engines."""
+    return _starts(_launching(case.model, case.feeds(0), case.threads, 0, backend), TOLERANCE, backend)
 
 
 def switched(model: Model, threads: int) -> Row:
@@ -43,9 +44,9 @@ def switched(model: Model, threads: int) -> Row:
     return _starts(launcher, model.tolerance)
 
 
-def _starts(launcher: AbstractContextManager[Launch], tolerance: float) -> Row:
+def _starts(launcher: AbstractContextManager[Launch], tolerance: float, backend: str = "cpu") -> Row:
     with launcher as launch:
-        rounds = [_side_by_side(launch, kernels=f"kernels {turn}") for turn in range(STARTS)]
+        rounds = [_side_by_side(launch, f"kernels {turn}", backend) for turn in range(STARTS)]
 
     def outcome(processes: list[Process]) -> Outcome:
         error = max(process.error for process in processes)
@@ -86,11 +87,11 @@ def growth(small: Case, large: Case) -> Outcome:
     )
 
 
-def _side_by_side(launch: Launch, kernels: str) -> dict[str, Process]:
+def _side_by_side(launch: Launch, kernels: str, backend: str = "cpu") -> dict[str, Process]:
     return {
-        "cpu empty cache": launch("crosskern", kernels),
-        "cpu warm cache": launch("crosskern", kernels),  # which the process above has filled
-        "ORT CPU": launch("onnxruntime", kernels),
+        f"{backend} empty cache": launch("crosskern", kernels),
+        f"{backend} warm cache": launch("crosskern", kernels),  # which the process above has filled
+        "ORT CPU" if backend == "cpu" else "ORT WebGPU": launch("onnxruntime", kernels),
     }
 
 
@@ -100,12 +101,17 @@ def _launcher(case: Case, repeats: int) -> AbstractContextManager[Launch]:
 
 @contextmanager
 def _launching(
-    source: peers.Source, feeds: Feeds, threads: int, repeats: int, ours: str = "crosskern"
+    source: peers.Source,
+    feeds: Feeds,
+    threads: int,
+    repeats: int,
+    backend: str = "cpu",
+    ours: str = "crosskern",
 ) -> Iterator[Launch]:
     expected = peers.cpu(source, threads=threads)(feeds)
 
     def launch(folder: Path, engine: str, kernels: str) -> Process:
-        env = {"CROSSKERN_CACHE_DIR": str(folder / kernels)}
+        env = {"CROSSKERN_CACHE_DIR": str(folder / kernels), "CROSSKERN_BACKEND": backend}
         wait_until_idle()
         start = time.time()
         result = run_module(

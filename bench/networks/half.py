@@ -14,8 +14,11 @@ def half_model(model: onnx.ModelProto) -> onnx.ModelProto:
     half.CopyFrom(model)
     graph = half.graph
     attributes = [attribute for node in graph.node for attribute in node.attribute]
-    for tensor in (*graph.initializer, *(attribute.t for attribute in attributes)):
-        if tensor.data_type == TensorProto.FLOAT:
+    scales = {name for node in graph.node if node.op_type == "Resize" for name in node.input[1:]}
+    tensors = [(tensor.name, tensor) for tensor in graph.initializer]
+    tensors += [(node.output[0], attribute.t) for node in graph.node for attribute in node.attribute]
+    for name, tensor in tensors:
+        if tensor.data_type == TensorProto.FLOAT and name not in scales:
             values = numpy_helper.to_array(tensor).clip(-LARGEST, LARGEST)
             tensor.CopyFrom(numpy_helper.from_array(np.asarray(values, np.float16), tensor.name))
     for attribute in attributes:

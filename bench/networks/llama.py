@@ -143,6 +143,20 @@ def onnx_file(shape: Llama, dtype: str) -> Path:
     return stored("llama", write, repr(shape), dtype)
 
 
+def taking_lengths(path: Path) -> Path:
+    """The same model, fed the last position and the count of tokens, as a mask's shape cannot be captured."""
+    model = onnx.load(path, load_external_data=False)
+    graph, names = model.graph, iter(["last", "count"])
+    del graph.input[1]
+    for node in [node for node in graph.node if node.op_type == "Cast"]:
+        graph.input.append(helper.make_tensor_value_info(name := next(names), onnx.TensorProto.INT32, [1]))
+        for reader in graph.node:
+            reader.input[:] = [name if each == node.output[0] else each for each in reader.input]
+    del graph.node[:6]  # all that worked on the mask
+    onnx.save(model, path := path.with_stem("taking_lengths"))
+    return path
+
+
 def gguf_file(shape: Llama) -> Path:
     """The same weights in Q4_0."""
 

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import threading
+import time
 from contextlib import contextmanager
 from functools import partial
 from unittest import mock
@@ -96,20 +97,21 @@ def test_ctrl_c_ends_a_wait_that_needs_new_pinned_memory(device, monkeypatch):
 
 
 def test_ctrl_c_ends_a_profile_and_later_work_still_follows_it(device):
-    tensor, results = ck.tensor(x := integers(9), backend="opencl"), []
-    ck.ops.neg(tensor).wait()
+    gate = pyopencl.UserEvent(device.queue.context)
 
-    def work():
-        stall()
-        results.append(ck.ops.neg(ck.ops.neg(tensor)))
+    def launch(queue):
+        pyopencl.enqueue_barrier(queue, wait_for=[gate])
         raise KeyboardInterrupt
 
-    with stalled(device) as stall:
-        with pytest.raises(KeyboardInterrupt):
-            device.seconds(work)
-        later = ck.ops.neg(results[0])
-    np.testing.assert_array_equal(later.numpy(), -x)
-    assert device.events is None
+    with pytest.raises(KeyboardInterrupt):
+        device.seconds(launch)
+    later = pyopencl.enqueue_marker(device.queue)
+    device.queue.flush()
+    time.sleep(0.05)
+    has_overtaken = later.command_execution_status == pyopencl.command_execution_status.COMPLETE
+    gate.set_status(pyopencl.command_execution_status.COMPLETE)
+    later.wait()
+    assert not has_overtaken
 
 
 def test_it_needs_no_cache_of_pyopencls(tmp_path):
@@ -118,14 +120,6 @@ def test_it_needs_no_cache_of_pyopencls(tmp_path):
     environment = {name: value for name, value in os.environ.items() if name != "PYOPENCL_NO_CACHE"}
     environment |= {"XDG_CACHE_HOME": str(blocked), "POCL_CACHE_DIR": str(tmp_path)}
     subprocess.run([sys.executable, "-c", script], env=environment, check=True)
-
-
-def test_a_profile_reads_the_clock_of_the_device(device, monkeypatch):
-    model, x = ck.compile(lambda x: x @ x, backend="opencl"), integers(64, 64)
-    monkeypatch.setattr("crosskern.ir.backend.time", None)
-    [step] = json.loads(model.profile({"x": x}).json())["steps"]
-    assert step["seconds"] > 0 and device.events is None
-    np.testing.assert_array_equal(model(x), x @ x)
 
 
 def waves(x):

@@ -10,6 +10,8 @@ from typer.testing import CliRunner
 
 import crosskern as ck
 from crosskern import ops
+from crosskern.gpu import watchdog
+from crosskern.runtime import profile, selection
 from crosskern.tools.cli import app
 from tests.arrays import values
 from tests.models import dense_layer
@@ -43,6 +45,19 @@ def test_profile_counts_bytes_and_operations(compiling_backend, tmp_path):
     assert (event["ph"], event["ts"], event["dur"]) == ("X", 0, pytest.approx(step["seconds"] * 1e6))
     with pytest.raises(ck.InvalidArgument, match="cannot write"):
         profile.save_trace(tmp_path / "missing" / "trace.json")
+
+
+@pytest.mark.parametrize("budget", [2**50, 2**20])
+def test_a_gpu_times_each_step_within_the_run_by_its_own_clock(gpu, budget, monkeypatch):
+    monkeypatch.setattr(profile, "timeit", None)
+    monkeypatch.setattr(watchdog, "BUDGET", budget)
+    monkeypatch.setattr(selection.named(gpu).gpu, "speedup", 1)
+    model, x = ck.compile(lambda x: ops.cumsum(x.T @ x.T, 0).sum(axis=1), backend=gpu), values(130, 130)
+    expected = model(x)
+    steps = json.loads(model.profile({"x": x}).json())["steps"]
+    assert [step["nodes"][-1].split()[0] for step in steps] == ["matmul", "cumsum", "tensor_sum"]
+    assert all(0 < step["seconds"] < 10 for step in steps)
+    np.testing.assert_array_equal(model(x), expected)
 
 
 def test_a_loop_is_counted_and_checked_at_each_turn(backend):

@@ -79,7 +79,6 @@ class Device(device.Device):
         self.shared_bytes = min(adapter.local_mem_size, _MOST_SHARED_BYTES)
         self.most_bindings = _MOST_BINDINGS
         self.most_parameters = (adapter.max_parameter_size - 8 * _MOST_BINDINGS) // 4 - 1
-        self.events: list[Any] | None = None  # of the kernels, while they are timed
 
     def _open(self) -> None:
         self._context = cl.Context([self.adapter])
@@ -113,23 +112,15 @@ class Device(device.Device):
     def fetch(self, reads: Sequence[Read]) -> list[Array]:
         return self.transfers.read(reads)
 
-    def seconds(self, work: Callable[[], object]) -> float:
-        """By the device's own clock, from the first kernel's start to the last one's end."""
-        with self.opened(), self.lock:
-            self.fetch([])
-            usual, timed = self.queue, self._timed
-            events: list[Any] = []
-            try:
-                self.transfers.queue, self.events = timed, events
-                work()
-                self.fetch([])
-            finally:
-                self.transfers.queue, self.events = usual, None
-                # After Ctrl-C its work goes on, and the next run must not overtake that.
-                cl.enqueue_barrier(usual, wait_for=[cl.enqueue_marker(timed)])
-                timed.flush()
-            nanoseconds = events[-1].profile.end - events[0].profile.start if events else 0
-            return float(max(nanoseconds, self.adapter.profiling_timer_resolution, 1)) / 1e9
+    def seconds(self, launch: Callable[[Any], list[Any]]) -> list[float]:
+        """Of the kernels that `launch` puts in a queue, whose events it returns."""
+        try:
+            events = launch(self._timed)
+        finally:  # after Ctrl-C too, no later run may overtake them
+            cl.enqueue_barrier(self.queue, wait_for=[cl.enqueue_marker(self._timed)])
+            self._timed.flush()
+        self.fetch([])
+        return [(event.profile.end - event.profile.start) / 1e9 for event in events]
 
     def source(self, kernel: Kernel) -> str:
         code = code_of(kernel, self.compact)

@@ -1,6 +1,7 @@
 """A run queues each step's kernel in turn. A step's parameters are its first argument, by value."""
 
 from collections import deque
+from functools import partial
 from itertools import repeat
 from typing import Any
 
@@ -21,7 +22,7 @@ class OpenClProgram(program.GpuProgram[Device]):
             job.in_arena | self.constants | {p: held.buffer for p, held in (job.tensors | outputs).items()}
         )
         device.transfers.write(job.writes)
-        (self._queue if job.schedule.repeats == 1 else self._repeat)(job.schedule, buffers)
+        (self._queue if job.schedule.repeats == 1 else self._repeat)(job.schedule, buffers, device.queue)
         device.copy(job.copies)
         if not job.resident:
             return device.transfers.read(job.reads)
@@ -33,20 +34,21 @@ class OpenClProgram(program.GpuProgram[Device]):
         parameters = schedule.parameters[step.first_word : step.end_word]
         return [parameters, *map(buffers.__getitem__, step.places), *[self.fault] * step.faults]
 
-    def _queue(self, schedule: Schedule, buffers: dict[int, GpuBuffer]) -> None:
-        queue, events = self.device.queue, self.device.events
+    def _queue(self, schedule: Schedule, buffers: dict[int, GpuBuffer], queue: Any) -> list[Any]:
+        events = []
         for count, submit in enumerate(schedule.submits):
             if count:
                 queue.flush()
             for number, (kernel, threads), workgroups, _, first in submit:
                 sizes, offset = ((workgroups * threads,), (threads,)), (first * threads,) if first else None
-                event = kernel(
-                    queue, *sizes, *self._arguments(number, schedule, buffers), global_offset=offset
-                )
-                if events is not None:
-                    events.append(event)
+                arguments = self._arguments(number, schedule, buffers)
+                events.append(kernel(queue, *sizes, *arguments, global_offset=offset))
+        return events
 
-    def _repeat(self, schedule: Schedule, buffers: dict[int, GpuBuffer]) -> None:
+    def _timed(self, schedule: Schedule, buffers: dict[int, GpuBuffer]) -> list[float]:
+        return self.device.seconds(partial(self._queue, schedule, buffers))
+
+    def _repeat(self, schedule: Schedule, buffers: dict[int, GpuBuffer], queue: Any) -> None:
         """Each step gets a kernel of its own to hold its arguments, so that no Python runs between them."""
         launches = []
         for number, (kernel, threads), workgroups, _, _ in schedule.work:
@@ -55,4 +57,4 @@ class OpenClProgram(program.GpuProgram[Device]):
                 own.set_arg(place, argument)
             launches.append((own, (workgroups * threads,), (threads,)))
         columns = (column * schedule.repeats for column in zip(*launches, strict=True))
-        deque(map(cl.enqueue_nd_range_kernel, repeat(self.device.queue), *columns), 0)
+        deque(map(cl.enqueue_nd_range_kernel, repeat(queue), *columns), 0)

@@ -10,7 +10,7 @@ from crosskern.gpu import device
 from crosskern.gpu.buffers import Copy, GpuBuffer, Read, padded
 from crosskern.gpu.dispatch import Kernel
 from crosskern.gpu.reading import code_of
-from crosskern.ir.dtypes import Array
+from crosskern.ir.dtypes import INT64, Array
 from crosskern.ir.errors import BackendUnavailable
 
 from . import native
@@ -35,6 +35,8 @@ BASELINE = {
 
 _PREFERENCE = ["DiscreteGPU", "IntegratedGPU", "VirtualGPU", "Unknown", "CPU"]
 _NVIDIA = 0x10DE
+_CLOCK = "timestamp-query"
+_MOST_TIMED = 2048  # dispatches, whose starts and ends fill a set of queries
 
 
 def find_devices() -> list["Device"]:
@@ -83,11 +85,14 @@ class Device(device.Device):
         self._packs_exactly = not limits and (info["vendor_id"], info["backend_type"]) == (_NVIDIA, "Vulkan")
         # FXC's time grows as the length squared. Compact shaders also steer around its faults.
         self.compact = bool(limits) or info["backend_type"] == "D3D12"
+        self.has_clock = not limits and _CLOCK in adapter.features
         self._checks_bounds = bool(limits)
         self.layout = lru_cache(None)(self._layout)
 
     def _open(self) -> None:
-        self.handle = self.adapter.request_device_sync(required_limits=self.limits)
+        self.handle = self.adapter.request_device_sync(
+            required_features=[_CLOCK] * self.has_clock, required_limits=self.limits
+        )
         self.transfers = Transfers(self.handle, spins=not self.is_software)
 
     def buffer(self, size: int, usage: int = STORAGE) -> GpuBuffer:
@@ -103,6 +108,25 @@ class Device(device.Device):
     def fetch(self, reads: Sequence[Read]) -> list[Array]:
         self.copy(copies := self.transfers.plan_reads(reads))
         return self.transfers.read(reads, copies)
+
+    def seconds(self, dispatches: Sequence[tuple[Any, Any, int, int]]) -> list[float]:
+        """Of each, as for a `Pass`. Only a pass has timestamps, so each gets its own."""
+        if len(dispatches) > _MOST_TIMED:
+            return self.seconds(dispatches[:_MOST_TIMED]) + self.seconds(dispatches[_MOST_TIMED:])
+        count, encoder = 2 * len(dispatches), self.handle.create_command_encoder()
+        queries = self.handle.create_query_set(type="timestamp", count=count)
+        for number, (pipeline, group, *grid) in enumerate(dispatches):
+            ends = {"beginning_of_pass_write_index": 2 * number, "end_of_pass_write_index": 2 * number + 1}
+            own = encoder.begin_compute_pass(timestamp_writes={"query_set": queries, **ends})
+            own.set_pipeline(pipeline)
+            own.set_bind_group(0, group)
+            own.dispatch_workgroups(*grid)
+            own.end()
+        stamps = self.buffer(8 * count, wgpu.BufferUsage.QUERY_RESOLVE | wgpu.BufferUsage.COPY_SRC)
+        encoder.resolve_query_set(queries, 0, count, stamps, 0)
+        native.submit(self.handle, [encoder.finish()])
+        [ticks] = self.fetch([Read(stamps, count, INT64)])
+        return list((ticks[1::2] - ticks[::2]) * native.tick(self.handle))
 
     def _layout(self, reads: int, writes: int) -> Any:
         kinds = ["uniform", *["read-only-storage"] * reads, *["storage"] * writes]

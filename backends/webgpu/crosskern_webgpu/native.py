@@ -104,6 +104,11 @@ def submit(device: Any, commands: Sequence[Any]) -> None:
     checked.wgpuQueueSubmit(device.queue._internal, len(commands), [c._internal for c in commands])
 
 
+def tick(device: Any) -> float:
+    """The seconds in a unit of its timestamps."""
+    return float(lib.wgpuQueueGetTimestampPeriod(device.queue._internal)) / 1e9
+
+
 class Waiter:
     """Waits on the calling thread. One thread at a time may use it, or submit.
 

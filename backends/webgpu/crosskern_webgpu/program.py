@@ -1,5 +1,6 @@
 """A run is one pass and one submit, unless it takes long. While many steps run, their next run is encoded."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -88,6 +89,15 @@ class WebGpuProgram(program.GpuProgram[Device]):
             attached.ahead = self._encode(attached, job, given, leaving, premises)
         return list(run.tensors.values()) if job.resident else transfers.read(job.reads, leaving)
 
+    def _timed(self, schedule: Schedule, buffers: dict[int, GpuBuffer]) -> list[float]:
+        seconds = []
+        passes = self._passes(Attachments(), schedule, buffers, ())
+        for submit, own in zip(schedule.submits, passes.submits, strict=True):
+            if submit:
+                self._aim(submit[0])
+                seconds += self.device.seconds(own.dispatches)
+        return seconds
+
     def _aim(self, part: Work) -> None:
         """Tell a step's kernel where its part in the next submit begins and ends."""
         word = self.steps[part.number].bounds_word
@@ -109,15 +119,17 @@ class WebGpuProgram(program.GpuProgram[Device]):
         buffers = given | {place: held.buffer for place, held in outputs.items() if place not in in_arena}
         passes = attached.passes
         if passes is None or (passes.grids, passes.buffers) != (_grids(job.schedule), buffers):
-            passes = self._passes(attached, job, buffers)
+            passing = buffers.keys() - in_arena.keys() - set(self.in_place.values())
+            passes = self._passes(attached, job.schedule, buffers, passing)
         *earlier, last = passes.submits
         return _Encoded(
             premises, earlier, native.encode(self.device.handle, (), last, out + leaving), outputs
         )
 
-    def _passes(self, attached: Attachments, job: Job, own: dict[int, GpuBuffer]) -> _Passes:
-        """A tensor's bind groups would keep its memory, so only a growing cache's are kept."""
-        passing = own.keys() - job.in_arena.keys() - set(self.in_place.values())
+    def _passes(
+        self, attached: Attachments, schedule: Schedule, own: dict[int, GpuBuffer], passing: Collection[int]
+    ) -> _Passes:
+        """The bind groups of a tensor that is only `passing` are not kept, as they would keep its memory."""
         buffers = own | self.constants
 
         def dispatch(work: Work) -> tuple[Any, Any, int, int]:
@@ -125,15 +137,13 @@ class WebGpuProgram(program.GpuProgram[Device]):
             bound, kept = [buffers[place] for place in step.places], attached.bindings.get(work.number)
             if not kept or kept[0] != bound:
                 kept = bound, self._bind_group(step, bound)
-                if passing.isdisjoint(step.places):
+                if not any(place in passing for place in step.places):
                     attached.bindings[work.number] = kept
             rows = -(-work.workgroups // _GRID_SIDE)
             return work.compiled, kept[1], -(-work.workgroups // rows), rows
 
-        submits = [
-            native.Pass(list(map(dispatch, submit)), job.schedule.repeats) for submit in job.schedule.submits
-        ]
-        passes = _Passes(_grids(job.schedule), own, submits)
+        submits = [native.Pass(list(map(dispatch, submit)), schedule.repeats) for submit in schedule.submits]
+        passes = _Passes(_grids(schedule), own, submits)
         attached.passes = None if passing else passes
         return passes
 

@@ -1,6 +1,6 @@
 """Which kernel runs each primitive."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from ..ir import backend
@@ -160,8 +160,9 @@ class GpuBackend(backend.Backend):
     def wait(self, storage: pieces.Stored) -> None:
         pieces.wait(self.gpu, storage)
 
-    def seconds(self, work: Callable[[], object]) -> float:
-        return self.gpu.seconds(work) or super().seconds(work)
+    def timeline(self, program: backend.Program, bound: Bound, inputs: Sequence[Array]) -> list[float] | None:
+        whole = program.whole(bound) if isinstance(program, pieces.SplittingProgram) else None
+        return whole.timeline(bound, inputs) if whole and self.gpu.has_clock else None
 
 
 def backends(devices: Sequence[Device], program: pieces.ProgramKind) -> list[GpuBackend]:

@@ -4,7 +4,7 @@ import os
 import threading
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, ClassVar
@@ -40,6 +40,7 @@ class Device(ABC):
     cores: int  # that each run workgroups of their own
     shared_bytes: int  # of a workgroup's memory
     most_bindings: int  # of buffers, in one kernel
+    has_clock = True  # that times its kernels
     most_rounds = 2**62  # of all the loops in one thread
     most_parameters = 2**62
     compact = False  # whether kernels loop instead of unrolling, for a compiler that is slow on long code
@@ -89,10 +90,6 @@ class Device(ABC):
     @abstractmethod
     def fetch(self, reads: Sequence[Read]) -> list[Array]:
         """Wait for all work so far, and then read these."""
-
-    def seconds(self, work: Callable[[], object]) -> float | None:
-        """The time of the kernels that `work` queues, by the device's clock. Without one, does nothing."""
-        return None
 
     @contextmanager
     def opened(self) -> Iterator[None]:

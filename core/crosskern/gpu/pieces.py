@@ -136,14 +136,19 @@ class SplittingProgram:
         ]
         return self._host.program(self._device, Blueprint.of(self._device, graph, dispatches))
 
+    def whole(self, bound: Bound) -> GpuProgram[Any] | None:
+        if self._splitter.is_needed(bound):
+            return None
+        if self._whole is None:
+            with self._device.opened(), self._device.lock:
+                # Bundles are kernels of their own, which only a decoder's many small runs repay.
+                graph = bundled(self._graph) if self._graph.in_place else self._graph
+                self._whole = self._whole or self._program(graph)
+        return self._whole
+
     def __call__(self, bound: Bound) -> Run:
-        if not self._splitter.is_needed(bound):
-            if self._whole is None:
-                with self._device.opened(), self._device.lock:
-                    # Bundles are kernels of their own, which only a decoder's many small runs repay.
-                    graph = bundled(self._graph) if self._graph.in_place else self._graph
-                    self._whole = self._whole or self._program(graph)
-            return self._whole(bound)
+        if whole := self.whole(bound):
+            return whole(bound)
         with self._device.opened(), self._device.lock:
             if self._latest is None or not self._latest[0].holds(bound):
                 split = self._splitter.at(bound)

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -21,6 +22,8 @@ from .faults import FAULT, error_of, require_sound, still_pending
 from .watchdog import Work
 
 D = TypeVar("D", bound=Device)
+
+_SAMPLES = 5  # of a timeline
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,12 +74,27 @@ class GpuProgram(ABC, Generic[D]):
     def _execute(self, job: Job) -> list[Any]:
         """Called under the lock. Returns a new `Held` per `job.resident`, or else an array per read."""
 
+    @abstractmethod
+    def _timed(self, schedule: Schedule, buffers: dict[int, GpuBuffer]) -> list[float]:
+        """Called under the lock. Runs the submits, and returns the seconds of each part of their work."""
+
     def _is_bound_in_place(self, schedule: Schedule, place: int, is_input: bool) -> bool:
         """Whether steps use a tensor's own buffer. If not, it is copied to or from one of the arena's."""
         return True
 
     def __call__(self, bound: Bound) -> Run:
         return partial(self._run, self.schedule(bound))
+
+    def timeline(self, bound: Bound, inputs: Sequence[Array]) -> list[float]:
+        """The seconds of each step. A run leaves its inputs in the arena, so its steps can run again."""
+        schedule, arena, seconds = self.schedule(bound), self.device.arena, [0.0] * len(self.steps)
+        with self.device.opened(), self.device.lock:
+            self._run(schedule, inputs, False)
+            buffers = {place: arena.buffer(number, 0) for place, number in self._arena_number.items()}
+            samples = [self._timed(schedule, buffers | self.constants) for _ in range(_SAMPLES)]
+        for work, own in zip(chain(*schedule.submits), np.median(samples, 0).tolist(), strict=True):
+            seconds[work.number] += own
+        return seconds
 
     def schedule(self, bound: Bound) -> Schedule:
         """Python goes only through the steps whose work has changed since the last shape."""

@@ -7,7 +7,6 @@ best device first. It raises `BackendUnavailable`, with the cure, if there is no
 from __future__ import annotations
 
 import re
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -144,11 +143,9 @@ class Backend(ABC):
     def wait(self, storage: Storage) -> None:  # noqa: B027
         """Return once the device has finished all its work. Like `download`, raise any fault behind it."""
 
-    def seconds(self, work: Callable[[], object]) -> float:
-        """For profiles: how long `work` takes, which runs a program and waits for it."""
-        start = time.perf_counter()
-        work()
-        return time.perf_counter() - start
+    def timeline(self, program: Program, bound: Bound, inputs: Sequence[Array]) -> list[float] | None:
+        """For profiles: the seconds of each node within a whole run, if the device has a clock."""
+        return None
 
 
 class HostBackend(Backend):

@@ -3,7 +3,8 @@
 import itertools
 import json
 import os
-from collections.abc import Sequence
+import timeit
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
@@ -43,8 +44,16 @@ class Profiler(Observer):
         known = [self.timings[node] for node in part.steps if node in self.timings]
         for timing in known:  # a loop's first turn stands for the others
             timing.calls += 1
-        for node, _ in () if known else part.step_through(memory, bound):
-            seconds = self._timed(part, node, memory, bound)
+        if known:
+            return
+        inputs = [memory.flat[view.buffer] for view in part.graph.inputs]
+        if timeline := self.target.backend.timeline(part.program(part.lowered), bound, inputs):
+            times = _by_step(part, timeline)
+        else:
+            times = (
+                (node, self._timed(part, node, memory, bound)) for node, _ in part.step_through(memory, bound)
+            )
+        for node, seconds in times:
             self.timings[node] = Timing(node.origins, seconds, _bytes(node, bound), _operations(node, bound))
 
     def _timed(self, part: Part, node: Node, memory: Memory, bound: Bound) -> float:
@@ -57,8 +66,22 @@ class Profiler(Observer):
         return self._fastest(backend.compile(repeated, self.target.threads)(bound), inputs) / repeats
 
     def _fastest(self, run: Run, inputs: Sequence[Storage]) -> float:
-        backend = self.target.backend
-        return min(backend.seconds(lambda: backend.wait(run(inputs, True)[0])) for _ in range(_SAMPLES))
+        return min(
+            timeit.repeat(lambda: self.target.backend.wait(run(inputs, True)[0]), number=1, repeat=_SAMPLES)
+        )
+
+
+def _by_step(part: Part, timeline: Sequence[float]) -> Iterator[tuple[Node, float]]:
+    """A step's kernels end with the one that writes its output."""
+    kernels = zip(part.lowered.nodes, timeline, strict=True)
+    for step in part.steps:
+        total = 0.0
+        for node, seconds in kernels:
+            total += seconds
+            if node.output.buffer is step.output.buffer:
+                break
+        if total:
+            yield step, total
 
 
 def _bytes(node: Node, bound: Bound) -> int:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from crosskern.gpu.kernels.matrix_units import PlainUnits
 from crosskern.ir.backend import Backend
 from crosskern.ir.graph import Graph
 from crosskern.ir.views import Buffer, View
@@ -31,9 +32,21 @@ def register(name):
             device, tuning = replace(device, gpu=webgpu.Device(device.gpu.adapter, webgpu.BASELINE)), "tuned"
         if name == FINITE:
             device, tuning = replace(device, gpu=FiniteDevice(device.gpu.adapter)), "tuned"
+        if tuning == "matrices":
+            device, tuning = replace(device, gpu=_with_matrix_units(device.gpu)), "tuned"
         inner = replace(device, name=name, tuning=tuning)
         selection.found[name] = [Guarded(name, inner.device, inner=inner)]
     return name
+
+
+def _with_matrix_units(gpu):
+    """Its own, or else their plain form."""
+    if not gpu.matrix_units:
+        gpu = type(gpu)(gpu.adapter)
+        gpu.matrix_units = PlainUnits
+        if gpu.family == "opencl" and gpu.is_software:
+            gpu.shared_bytes = gpu.adapter.local_mem_size
+    return gpu
 
 
 def with_limit(family, limit, tuning="auto"):
@@ -111,6 +124,9 @@ class Guarded(Backend):
     @property
     def most_bytes(self):
         return self.inner.most_bytes
+
+    def kernel_name(self, node, bound):
+        return self.inner.kernel_name(node, bound)
 
     def stored(self, dtype):
         return self.inner.stored(dtype)

@@ -14,6 +14,7 @@ import pyopencl as cl
 from crosskern.gpu import device
 from crosskern.gpu.buffers import Copy, GpuBuffer, Read, padded
 from crosskern.gpu.dispatch import THREADS, Kernel
+from crosskern.gpu.kernels.matrix_units import Units
 from crosskern.gpu.reading import code_of
 from crosskern.ir.dtypes import Array
 from crosskern.ir.errors import BackendUnavailable
@@ -77,6 +78,8 @@ class Device(device.Device):
         self.is_software = bool(adapter.type & cl.device_type.CPU)
         self.cores = adapter.max_compute_units
         self.shared_bytes = min(adapter.local_mem_size, _MOST_SHARED_BYTES)
+        if "cl_nv_device_attribute_query" in adapter.extensions and adapter.compute_capability_major_nv >= 8:
+            self.matrix_units = Units
         self.most_bindings = _MOST_BINDINGS
         self.most_parameters = (adapter.max_parameter_size - 8 * _MOST_BINDINGS) // 4 - 1
 

@@ -27,14 +27,15 @@ _BITWISE = {"and": "&", "or": "|", "xor": "^"}
 _OF_FLOATS = {**_ARITHMETIC, "div": "/", "equal": "==", "less": "<"}
 _FUNCTIONS = {
     "abs": "fabs", "round": "rint", "mod": "fmod", "max": "larger", "min": "smaller", "loose_max": "fmax",
-    "pow": "power",
+    "loose_exp": "native_exp", "pow": "power",
 }  # fmt: skip
+_PRELUDES = "prelude.cl", "matrix_units.cl"
 _SPACES = {"input": "global const", "output": "global", "shared": "local", "private": "private"}
 
 
 @cache
 def _prelude() -> Prelude:
-    text = resources.files(__package__).joinpath("prelude.cl").read_text()
+    text = "".join(resources.files(__package__).joinpath(name).read_text() for name in _PRELUDES)
     return Prelude(text, r"(?:static|typedef) \w+ (\w+)")
 
 
@@ -149,6 +150,13 @@ class OpenClC(Printer):
                 self.line(
                     f"vstore_half_rte({self.text(value)}, 0, {self._pointer(memory, 'half', self.text(at))});"
                 )
+            case ir.Store(memory, at, value) if value.dtype.shape and not memory.dtype.shape:
+                self.line(
+                    f"*{self._pointer(memory, _type(value.dtype), self.text(at))} = {self.text(value)};"
+                )
+            case ir.Collective(variable, name, places, arguments):
+                addresses = [f"&{self.name(memory)}[{self.text(at)}]" for memory, at in places]
+                self.define(variable, f"{name}({', '.join([*addresses, *map(self.text, arguments)])})")
             case ir.Store(memory, at, value):
                 self.line(f"{self.name(memory)}[{self.text(at)}] = {self.text(value)};")
             case ir.Atomic(_, _, memory, at, value) if memory.dtype == FLOAT32:

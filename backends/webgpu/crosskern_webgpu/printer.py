@@ -218,6 +218,10 @@ class Wgsl(Printer):
                 self.define(variable, f"vec4({', '.join(lanes)})")
             case ir.Load(variable, memory, at):
                 self.define(variable, self._load(memory, self.text(at)))
+            case ir.Store(memory, at, value) if value.dtype.shape and not memory.dtype.shape:
+                first, four = self.held(self.text(at), INT32, "at"), self.held(self.text(value), value.dtype)
+                for lane, name in enumerate("xyzw"):
+                    self._store(memory, f"{first} + {lane}", f"{four}.{name}")
             case ir.Store(memory, at, value) if memory.space == "private" and self._is_wary:
                 # A loop may carry the element: see `_hide_carried`.
                 self._store(memory, self.text(at), _hidden(self.text(value), value.dtype))
@@ -357,7 +361,7 @@ class Wgsl(Printer):
             return infix(texts[0], _ARITHMETIC[op], texts[1])
         if op == "equal" and expr.arguments[0] is expr.arguments[1]:
             return f"!is_nan({texts[0]})"
-        is_builtin = op in ("floor", "ceil", "round", "abs", "loose_max")
+        is_builtin = op in ("floor", "ceil", "round", "abs", "loose_max", "loose_exp")
         return self.call(op.removeprefix("loose_") if is_builtin else f"{op}_f32", texts)
 
     def _of_integers(self, op: str, dtype: DType, *arguments: str) -> str:

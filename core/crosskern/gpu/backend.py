@@ -34,7 +34,7 @@ from .planning import basics
 from .planning.attention import attention_dispatch, has_attention_kernel, lower_attention
 from .planning.bundles import Bundle, bundle_dispatch
 from .planning.loops import Carry, carry_dispatch
-from .planning.low_bits import quantized_dispatch
+from .planning.low_bits import RoundedWeights, quantized_dispatch
 from .planning.products import can_tile, lower_product, product_dispatch
 from .planning.scans import Chunks, chunks_dispatch, lower_scan
 from .planning.sorts import Merge, lower_sort, merge_dispatch
@@ -75,7 +75,9 @@ class GpuBackend(backend.Backend):
     def lower(self, node: Node, fast: bool) -> Iterator[Node]:
         match node.primitive:
             case Matmul() | Conv():
-                yield from lower_product(node, self._tunes(node))
+                yield from lower_product(node, self._tunes(node), self.gpu)
+            case QuantizedMatmul() as primitive if fast:
+                yield replace(node, primitive=RoundedWeights(**vars(primitive)))
             case Window(weighted=True):
                 yield from with_channels_innermost(node)
             case Attention() as attention:

@@ -40,6 +40,7 @@ class Device(ABC):
     cores: int  # that each run workgroups of their own
     shared_bytes: int  # of a workgroup's memory
     most_bindings: int  # of buffers, in one kernel
+    matrix_units: type | None = None  # the class of `kernels.matrix_units` that drives them, if it has any
     has_clock = True  # that times its kernels
     most_rounds = 2**62  # of all the loops in one thread
     most_parameters = 2**62
@@ -61,7 +62,7 @@ class Device(ABC):
     def traits(self) -> tuple[object, ...]:
         """All that its programs and their sources depend on."""
         limits = self.most_bytes, self.shared_bytes, self.most_bindings, self.most_parameters
-        return self.description, self.cores, self.compact, *limits
+        return self.description, self.cores, self.compact, self.matrix_units, *limits
 
     @abstractmethod
     def _open(self) -> None:

@@ -13,9 +13,12 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from ..ir.code import (
     Atomic,
     Broadcast,
+    Collective,
     Fault,
     Fold,
     For,
@@ -39,6 +42,7 @@ Int: TypeAlias = Any  # known at compile time, or at run time
 Scalar: TypeAlias = Any
 Strip: TypeAlias = Sequence[Scalar]
 
+_HALF_WORD = np.dtype("uint16")
 _ROUTINES = ("pow", "mod", "exact_div")  # operations that take many instructions
 
 
@@ -126,6 +130,11 @@ def loose_max(a: Scalar, b: Scalar) -> Scalar:
     return Value(a.expr.apply("loose_max", b.expr))
 
 
+def loose_exp(x: Scalar) -> Scalar:
+    """Cheaper than `exp`, and as good near 0."""
+    return Value(x.expr.apply("loose_exp"))
+
+
 def muladd(a: Scalar, b: Scalar, total: Scalar) -> Scalar:
     """Of quads; `a` may be one number."""
     return Value(expr_of(a, total.dtype).apply("muladd", b.expr, total.expr))
@@ -133,6 +142,27 @@ def muladd(a: Scalar, b: Scalar, total: Scalar) -> Scalar:
 
 def float_of(bits: Scalar) -> Scalar:
     return Value(bits.expr.bits_as(FLOAT32))
+
+
+def bits_of(number: Scalar) -> Scalar:
+    return Value(number.expr.bits_as(UINT32))
+
+
+def half_of(word: Scalar) -> Scalar:
+    """The float16 in its low end."""
+    return Value(word.expr.cast(_HALF_WORD).bits_as(FLOAT16).cast(FLOAT32))
+
+
+def half_bits(number: Scalar) -> Scalar:
+    return Value(number.expr.cast(FLOAT16).bits_as(_HALF_WORD).cast(UINT32))
+
+
+def collective(name: str, dtype: DType | None, *arguments: Any) -> Scalar:
+    """An argument that is a pair is an array and a place in it."""
+    places = tuple((each[0].memory, expr_of(each[1])) for each in arguments if isinstance(each, tuple))
+    result = None if dtype is None else Variable("", dtype)
+    writer().add(Collective(result, name, places, tuple(map(expr_of, arguments[len(places) :]))))
+    return result and Value(result.expr)
 
 
 def as_quad(lanes: Strip, dtype: DType | None = None) -> Scalar:
@@ -207,11 +237,22 @@ class Strided:
             [language.select(not lane or lane < live, value, 0) for lane, value in enumerate(lanes)]
         )
 
+    def _retyped(self, dtype: DType) -> Memory:
+        memories, memory = writer().memories, replace(self.memory, dtype=dtype)
+        memories[memories.index(self.memory)] = memory
+        return memory
+
+    def in_chunks(self) -> Strided:
+        """For elements that are read in no other way than 16 aligned bytes at a time."""
+        return replace(self, memory=self._retyped(quad(UINT32)))
+
+    def chunk(self, distance: Int) -> Scalar:
+        return _loaded(self.memory, (self.offset + distance) // (16 // self.dtype.itemsize), quad(UINT32))
+
     def in_words(self, count: int) -> Callable[[Int], Sequence[Scalar]]:
         """For bytes that are read in no other way: loads `count` words from a distance aligned to them."""
-        memories, four = writer().memories, quad(UINT32)
-        memory = replace(self.memory, dtype=four if count == 4 else UINT32)
-        memories[memories.index(self.memory)] = memory
+        four = quad(UINT32)
+        memory = self._retyped(four if count == 4 else UINT32)
 
         def words(distance: Int) -> Sequence[Scalar]:
             at = writer().named("at", (self.offset + distance) // memory.dtype.itemsize)
@@ -255,7 +296,10 @@ class Scratch:
         return _loaded(self.memory, self.distance(index), self.memory.dtype).cast(self._dtype)
 
     def __setitem__(self, index: Any, value: Scalar) -> None:
-        writer().add(Store(self.memory, expr_of(self.distance(index)), expr_of(value, self.memory.dtype)))
+        """A quad fills four elements, from a multiple of four on."""
+        is_four = isinstance(value, Value) and value.dtype.shape
+        stored = value.expr if is_four else expr_of(value, self.memory.dtype)
+        writer().add(Store(self.memory, expr_of(self.distance(index)), stored))
 
     def four(self, *index: Int) -> Scalar:
         """The quad of elements that starts there, at a multiple of four."""
@@ -278,9 +322,7 @@ class SharedLanes:
         return self.lanes.four(index)
 
     def __setitem__(self, index: Int, four: Scalar) -> None:
-        index = writer().named("at", index)
-        for lane, value in enumerate(lanes_of(four)):
-            self.lanes[index, lane] = value
+        self.lanes[index, 0] = four
 
 
 def shared(shape: int | tuple[int, ...], dtype: DType) -> Scratch:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import TypeAlias
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,10 @@ class Tile:
         sums = self.slices * self.rows * self.columns // 4 if self.slices > 1 else 0
         return max(self.stages * (left + self.depth * self.columns // 4), sums)
 
+    @property
+    def shared_bytes(self) -> int:
+        return 16 * self.shared_quads
+
     def time(self, batch: int, rows: int, columns: int, depth: int, *, cores: int) -> float:
         per_core = math.ceil(batch * math.ceil(rows / self.rows) * math.ceil(columns / self.columns) / cores)
         return (math.ceil(depth / self.depth) * self.depth + self.setup) * math.hypot(
@@ -59,4 +64,52 @@ TILES = (
 
 
 def tiles_within(shared_bytes: int) -> tuple[Tile, ...]:
-    return tuple(tile for tile in TILES if 16 * tile.shared_quads <= shared_bytes)
+    return tuple(tile for tile in TILES if tile.shared_bytes <= shared_bytes)
+
+
+@dataclass(frozen=True)
+class MatrixTile:
+    """For matrix units: a workgroup's share of the output, a warp's share of that, and a step's depth."""
+
+    rows: int
+    columns: int
+    warp_rows: int
+    warp_columns: int
+    depth: int
+    stages: int
+    latency: float
+    cost: float
+    setup: float
+
+    @property
+    def threads(self) -> int:
+        return 32 * self.rows * self.columns // (self.warp_rows * self.warp_columns)
+
+    @property
+    def stage_words(self) -> int:
+        return (self.rows + self.columns) * self.depth // 2
+
+    @property
+    def shared_bytes(self) -> int:
+        """At the end, a row of blocks of each warp's sums takes the stages' place."""
+        return 4 * max(self.stages * self.stage_words, self.threads // 2 * (self.warp_columns + 8))
+
+    def time(self, *shape: int, cores: int) -> float:
+        return Tile.time(self, *shape, cores=cores)  # type: ignore[arg-type]
+
+
+AnyTile: TypeAlias = Tile | MatrixTile
+
+MATRIX_TILES = (
+    MatrixTile(128, 256, 64, 64, depth=32, stages=2, latency=10, cost=21, setup=200),
+    MatrixTile(128, 128, 64, 64, depth=32, stages=3, latency=10, cost=11.5, setup=200),
+    MatrixTile(128, 64, 64, 32, depth=32, stages=4, latency=8, cost=7, setup=200),
+    MatrixTile(128, 32, 32, 32, depth=32, stages=4, latency=7, cost=5, setup=200),
+    MatrixTile(64, 64, 32, 32, depth=64, stages=3, latency=5, cost=4, setup=300),
+    MatrixTile(32, 64, 16, 32, depth=64, stages=4, latency=4, cost=2.8, setup=300),
+    MatrixTile(32, 32, 16, 16, depth=128, stages=3, latency=3, cost=2, setup=400),
+)
+
+
+def matrix_tiles_within(shared_bytes: int) -> tuple[MatrixTile, ...]:
+    return tuple(tile for tile in MATRIX_TILES if tile.shared_bytes <= shared_bytes)

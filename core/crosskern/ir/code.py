@@ -10,6 +10,7 @@ Besides the operations of a primitive's expressions, these may appear:
 | `call` | the `Function` in its `value`, of its arguments |
 | `exact_add`, `exact_sub`, `exact_mul` | of floats, and never fused or reordered with their neighbours |
 | `loose_max` | of floats; if one is NaN, either |
+| `loose_exp` | the hardware's, whose error grows by a few units with each unit of its argument |
 | `quotient`, `remainder` | of an int32 that is not negative, by a positive one |
 | `pair` | a 64-bit integer from its low and its high word |
 | `quad`, `lane` | four values, or four times one, in a vector; and the one of them that `value` numbers |
@@ -116,6 +117,8 @@ class Load(Statement):
 
 @dataclass(eq=False)
 class Store(Statement):
+    """If the value is a quad and the memory's elements are not, it fills four of them."""
+
     memory: Memory
     at: Expr
     value: Expr
@@ -138,6 +141,23 @@ class Broadcast(Statement):
 
     variable: Variable
     memory: Memory
+
+
+@dataclass(eq=False)
+class Collective(Statement):
+    """An instruction of a device's matrix units, by the name in its prelude. It declares any variable.
+
+    It takes the addresses of the `places`, and then the arguments.
+    """
+
+    variable: Variable | None
+    name: str
+    places: tuple[tuple[Memory, Expr], ...]
+    arguments: tuple[Expr, ...]
+
+    @property
+    def expressions(self) -> list[Expr]:
+        return [*(at for _, at in self.places), *self.arguments]
 
 
 @dataclass(eq=False)

@@ -17,6 +17,7 @@ from ..extras import (
     constant,
     each,
     lanes_of,
+    loose_exp,
     loose_max,
     muladd,
     registers,
@@ -36,7 +37,7 @@ _FOUR = quad(FLOAT32)
 
 def weight(score: Scalar, peak: Scalar) -> Scalar:
     """A peak of -inf means that no key has counted yet. A NaN in the score comes through."""
-    return math.exp(score - (0.0 if peak == -math.inf else peak))
+    return loose_exp(score - (0.0 if peak == -math.inf else peak))
 
 
 def is_zeroed(zeroed: str, mass: Scalar, keys: Int) -> Scalar:

@@ -33,14 +33,14 @@ THREADS = 128  # in a workgroup of `quantized_rows`
 _FOUR = quad(FLOAT32)
 
 
-def _lifted(word: Scalar, number: int, bits: int) -> Scalar:
+def lifted(word: Scalar, number: int, bits: int) -> Scalar:
     """`2 ** bits` plus one of a word's codes. As the top of a mantissa it is spared a slow conversion."""
     top = 23 - bits
     moved = word << top - number * bits if number * bits < top else word >> number * bits - top
     return float_of(moved & (2**bits - 1 << top) | 127 + bits << 23)
 
 
-def _shift(zero_point: Scalar, bits: int) -> Scalar:
+def shift_of(zero_point: Scalar, bits: int) -> Scalar:
     """What takes a lifted code to `code - zero_point`."""
     return -(2**bits) - zero_point.cast(FLOAT32)
 
@@ -108,14 +108,14 @@ def quantized_rows(
     for first in range(member * (words * per_word), depth, team * words * per_word):
         loaded = [load(codes.distance((column,)) + first // (8 // bits)) for column in own_columns]
         scale = as_quad([scales[column, first // block] for column in own_columns])
-        shift = as_quad([_shift(zero_points[column, first // block], bits) for column in own_columns])
+        shift = as_quad([shift_of(zero_points[column, first // block], bits) for column in own_columns])
         unscaled = [constant(0, _FOUR)] * height
         for word in each(words):
             own = [column[word] for column in loaded]
             for part in tuple(range(0, per_word, 4)):
                 lefts = [factors(start, first + word * per_word + part) for start in starts]
                 for lane in 0, 1, 2, 3:
-                    weights = as_quad([_lifted(column, part + lane, bits) for column in own]) + shift
+                    weights = as_quad([lifted(column, part + lane, bits) for column in own]) + shift
                     unscaled = [muladd(lefts[row][lane], weights, unscaled[row]) for row in range(height)]
         sums = [muladd(unscaled[row], scale, sums[row]) for row in range(height)]
 
@@ -160,10 +160,10 @@ def tiled_quantized_product(
 
         def store(tiles: SharedLanes, start: Int, found: tuple[Any, ...]) -> None:
             words, skipped, scale, zero_point = found
-            shift = _shift(zero_point, bits)
+            shift = shift_of(zero_point, bits)
             own_words = words if count >= per_word else [words[0] >> skipped.cast(UINT32)]
             for n in tuple(range(count)):
-                weight = (_lifted(own_words[n // per_word], n % per_word, bits) + shift) * scale
+                weight = (lifted(own_words[n // per_word], n % per_word, bits) + shift) * scale
                 tiles.lanes[start, (line + n) * tile.columns + own] = weight
 
         return Loader(fetched, store, SharedLanes)

@@ -14,6 +14,7 @@ from ..extras import (
     Place,
     Scalar,
     Strided,
+    Strip,
     constant,
     each,
     every,
@@ -63,8 +64,23 @@ class Left(NamedTuple):
         )
 
 
-def _left(view: Strided, geometry: dict[str, Any]) -> Left:
+def left_operand(view: Strided, geometry: dict[str, Any]) -> Left:
     return Left(replace(view, offset=0), view.offset, **geometry)
+
+
+def store_all(
+    out: Strided, result: Fused, batch: Sequence[Int], found: Sequence[tuple[Int, Int, Strip]]
+) -> None:
+    """Each row, column and strip of totals that is in range. All loads come first, so that they overlap."""
+    *_, rows, columns = out.shape
+    firsts = [column if column < columns else 0 for _, column, _ in found]
+    places = [
+        Place((*batch, min(own[0], rows - 1), j), columns - j) for own, j in zip(found, firsts, strict=True)
+    ]
+    loaded = [result.operands(place) for place in places]
+    for (row, column, totals), place, operands in zip(found, places, loaded, strict=True):
+        if row < rows and column < columns:
+            out[place] = result.of_strips(operands, totals)
 
 
 def product(
@@ -82,7 +98,7 @@ def product(
     if thread_number() >= count:
         return
     *batch, i, j = unravel(thread_number(), out.shape)
-    left = _left(a[*batch], geometry)
+    left = left_operand(a[*batch], geometry)
     row, zero = left.row(i), constant(0, dtype)
     total = zero
     for k in range(depth):
@@ -156,7 +172,7 @@ def in_tiles(
     grid = (rows + (tile.rows - 1)) // tile.rows, (columns + (tile.columns - 1)) // tile.columns
     *batch, tile_row, tile_column = unravel(workgroup(), (*outer, *grid))
     top, first_column = tile_row * tile.rows, tile_column * tile.columns
-    left, right, four = _left(a[*batch], geometry), loader(batch, first_column), quad(working(dtype))
+    left, right, four = left_operand(a[*batch], geometry), loader(batch, first_column), quad(working(dtype))
     deep, wide = tile.depth // 4, tile.columns // 4
     down, across = tile.rows // tile.thread_rows, tile.columns // tile.thread_columns
     own_quads, is_sliced = tile.thread_columns // 4, tile.slices > 1
@@ -227,22 +243,30 @@ def in_tiles(
         if tile.stages == 1:
             barrier()
 
-    def finish(row: Int, quad: Int, total: Scalar) -> None:
-        place = Place((*batch, top + row, first_column + quad * 4), columns - first_column - quad * 4)
-        if top + row < rows and place.live > 0:
-            out[place] = result(place, lanes_of(total))
+    # A compact kernel has its epilogue once.
+    together = 1 if result.is_compact else 4
+
+    def finish(found: Sequence[tuple[Int, Int, Scalar]]) -> None:
+        store_all(
+            out, result, batch, [(top + r, first_column + 4 * q, lanes_of(total)) for r, q, total in found]
+        )
+
+    def pooled(at: Int) -> tuple[Int, Int, Scalar]:
+        total = tiles[at]
+        for other in each(tile.slices - 1):
+            total += tiles[at + (other + 1) * (tile.rows * wide)]
+        return at // wide, at % wide, total
 
     if is_sliced:
         for n, own_sum in enumerate(sums):
             row = own_slice * tile.rows + own_row(n // own_quads)
             tiles[row * wide + x + n % own_quads * across] = own_sum
         barrier()
-        for at in range(thread(), tile.rows * wide, tile.threads):
-            total = tiles[at]
-            for other in each(tile.slices - 1):
-                total += tiles[at + (other + 1) * (tile.rows * wide)]
-            finish(at // wide, at % wide, total)
+        count = min(together, max(tile.rows * wide // tile.threads, 1))
+        for at in range(thread(), tile.rows * wide, count * tile.threads):
+            finish([pooled(at + n * tile.threads) for n in range(count)])
     else:
         finished = registers(sums)
-        for n in each(len(sums)):
-            finish(own_row(n // own_quads), x + n % own_quads * across, finished[n])
+        for turn in each(len(sums) // together):
+            numbers = [turn * together + n for n in range(together)]
+            finish([(own_row(n // own_quads), x + n % own_quads * across, finished[n]) for n in numbers])

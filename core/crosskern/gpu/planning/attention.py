@@ -13,7 +13,9 @@ from ...ir.views import View, merge_axes
 from ..device import Device
 from ..dispatch import THREADS, Dispatch, Launch, is_vectorial, per_shape
 from ..kernels import attention as narrow
+from ..kernels import matrix_attention as matrices
 from ..kernels import teams
+from .products import has_whole_chunks
 
 _NARROW_HEAD = 64  # the widest that fits a thread's registers
 _WIDEST_HEAD = 256  # past which each sweep would compute the scores again
@@ -122,6 +124,25 @@ def attention_dispatch(node: Node, attention: Attention, device: Device) -> Disp
         return by_teams(teams.decoding_attention, height, threads, rounds, **own)
 
     def tiled() -> Launch:
+        operands = (*views[:2], views[-2])
+        is_narrow = is_fixed(depth, width) and all(0 < n <= matrices.WIDEST for n in (depth, width))
+        if (
+            device.matrix_units
+            and is_narrow
+            and all(map(has_whole_chunks, operands))
+            and is_vectorial(views[-1])
+        ):
+            head = {"units": device.matrix_units, "head": (int(depth), int(width))}
+            workgroups = groups * heads * ceil_div(queries, matrices.QUERIES)
+            rounds = ceil_div(keys, matrices.keys_in_a_tile(int(depth), int(width))) + 2
+            return Launch(
+                matrices.matrix_attention,
+                workgroups,
+                options | head,
+                rounds,
+                matrices.THREADS,
+                operations=4096,
+            )
         vectors = all(map(is_vectorial, (*views[:2], *views[-2:])))
         if not (vectors and is_fixed(depth, width) and all(0 < n <= _NARROW_HEAD for n in (depth, width))):
             steps = ceil_div(depth, teams.DEPTH)

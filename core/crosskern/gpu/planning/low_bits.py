@@ -1,5 +1,6 @@
 """QuantizedMatmul: one kernel for a few rows, as in decoding, and the tiled product for more."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from ...ir.formulas import Constants
@@ -9,9 +10,10 @@ from ...ir.sizes import ceil_div, divisible, typical
 from ..device import Device
 from ..dispatch import THREADS, Dispatch, Launch, per_shape
 from ..kernels import low_bits as kernels
+from ..kernels.matrix_products import matrix_quantized_product
 from ..tiles import TILES as ALL_TILES
-from ..tiles import tiles_within
-from .products import Fastest, tiled_launch
+from ..tiles import AnyTile, MatrixTile, matrix_tiles_within, tiles_within
+from .products import Fastest, has_whole_chunks, tiled_launch
 
 _HEIGHTS = 1, 4  # the rows that share each unpacked weight
 _FEW_ROWS = 8  # past which tiles are faster
@@ -24,11 +26,19 @@ TILES = tuple(
 )
 
 
+class RoundedWeights(QuantizedMatmul):
+    """Its weights may be rounded to the type of its other operand."""
+
+
+def _unpacks_evenly(tile: MatrixTile) -> bool:
+    return tile.columns * tile.depth >= 16 * tile.threads
+
+
 def quantized_dispatch(node: Node, primitive: QuantizedMatmul, tuned: bool, device: Device) -> Dispatch:
     x, codes, *_ = node.operands
     (rows, columns), depth, size = node.output.shape, x.shape[1], int(codes.shape[2])
     constants = Constants()
-    options = {"result": constants.formula(primitive.result), "bits": primitive.bits}
+    options: dict[str, object] = {"result": constants.formula(primitive.result), "bits": primitive.bits}
     sizes = {"depth": depth, "block": size * 8 // primitive.bits}
     if not tuned:
         general = Launch(kernels.quantized_product, ceil_div(rows * columns, THREADS), options, depth + 1)
@@ -50,9 +60,13 @@ def quantized_dispatch(node: Node, primitive: QuantizedMatmul, tuned: bool, devi
             operations=4 * per_word * (3 + height),
         )
 
-    tiles = tuple(tile for tile in tiles_within(device.shared_bytes) if tile in TILES)
-    shape = 1, rows, columns, depth
-    tiled = (tiled_launch(kernels.tiled_quantized_product, options, tile, *shape) for tile in tiles)
+    function: Callable[..., None] = kernels.tiled_quantized_product
+    tiles: tuple[AnyTile, ...] = tuple(tile for tile in tiles_within(device.shared_bytes) if tile in TILES)
+    shape, own = (1, rows, columns, depth), options
+    if device.matrix_units and isinstance(primitive, RoundedWeights) and has_whole_chunks(x):
+        function, own = matrix_quantized_product, options | {"units": device.matrix_units}
+        tiles = tuple(tile for tile in matrix_tiles_within(device.shared_bytes) if _unpacks_evenly(tile))
+    tiled = (tiled_launch(function, own, tile, *shape) for tile in tiles)
     launches, choice = per_shape([*map(few, _HEIGHTS), *tiled], _Rule(Fastest(tiles, device.cores)), *shape)
     return Dispatch(node.views, launches, constants.bits, sizes, 4, choice=choice)
 

@@ -4,17 +4,19 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ...ir.dtypes import INT32, DType, working
+from ...ir.dtypes import FLOAT16, INT32, DType, working
 from ...ir.formulas import Constants
 from ...ir.graph import Node
 from ...ir.lowering import deepened, restaged
 from ...ir.primitives import Conv, Matmul
-from ...ir.sizes import Size, ceil_div, product, same
+from ...ir.sizes import Size, ceil_div, divisible, product, same
 from ...ir.views import View, merge_axes
 from ..device import Device
 from ..dispatch import THREADS, Dispatch, Launch, is_vectorial, per_shape
 from ..kernels import products as kernels
-from ..tiles import Tile, tiles_within
+from ..kernels.matrix_products import matrix_product
+from ..kernels.matrix_units import CHUNK
+from ..tiles import AnyTile, matrix_tiles_within, tiles_within
 
 
 def _as_matrices(right: View, batch: int) -> View | None:
@@ -31,7 +33,38 @@ def _total_type(node: Node) -> DType:
     return left.dtype if left.dtype == right.dtype else INT32
 
 
-def lower_product(node: Node, tuned: bool) -> Iterator[Node]:
+def _suits_matrix_units(node: Node, device: Device) -> bool:
+    return bool(device.matrix_units) and _total_type(node) == FLOAT16
+
+
+def is_in_chunks(view: View) -> bool:
+    """Whether its rows start at whole chunks of halves."""
+    strides = (
+        stride for size, stride in zip(view.shape[:-1], view.strides, strict=False) if not same(size, 1)
+    )
+    return same(view.strides[-1], 1) and all(divisible(size, CHUNK) for size in (view.offset, *strides))
+
+
+def has_whole_chunks(view: View) -> bool:
+    return view.dtype == FLOAT16 and is_in_chunks(view) and divisible(view.shape[-1], CHUNK)
+
+
+def _lower_for_matrix_units(node: Node) -> Iterator[Node]:
+    left, right, *extras = node.operands
+    if not has_whole_chunks(left):
+        left = yield from deepened(node, left, -1, left.dtype, CHUNK)
+    if not same(left.shape[-1], right.shape[-2]):
+        right = yield from deepened(node, right, -2, right.dtype, CHUNK)
+    if not ((matrices := _as_matrices(right, node.output.rank - 2)) and is_in_chunks(matrices)):
+        wider = yield from deepened(node, right, -1, right.dtype, CHUNK)
+        right = wider.narrow(-1, 0, right.shape[-1])
+    yield replace(node, operands=(left, right, *extras))
+
+
+def lower_product(node: Node, tuned: bool, device: Device) -> Iterator[Node]:
+    if tuned and _suits_matrix_units(node, device):
+        yield from _lower_for_matrix_units(node)
+        return
     left, right, *extras = node.operands
     batch = node.output.rank - 2
     # The tiled kernel reads a convolution's input four channels at a time, all at one tap.
@@ -60,19 +93,27 @@ def product_dispatch(node: Node, primitive: Matmul | Conv, tuned: bool, device: 
         "extents": left.shape[2:][: len(slides)],
     }
     constants = Constants()
-    options = {"result": constants.formula(primitive.result), "dtype": _total_type(node)}
+    options: dict[str, Any] = {"result": constants.formula(primitive.result), "dtype": _total_type(node)}
     if not tuned:
         count = views[-1].size
         general = Launch(kernels.product, ceil_div(count, THREADS), options, depth + 1)
         return Dispatch(views, [general], constants.bits, sizes | {"count": count})
 
-    tiles, shape = tiles_within(device.shared_bytes), (product(batch), rows, columns, depth)
-    launches = [tiled_launch(kernels.tiled_product, options, tile, *shape) for tile in tiles]
+    shape = product(batch), rows, columns, depth
+    function: Callable[..., None] = kernels.tiled_product
+    tiles: tuple[AnyTile, ...] = tiles_within(device.shared_bytes)
+    # The parts of a split graph may have lost their alignment.
+    if _suits_matrix_units(node, device) and has_whole_chunks(views[0]) and is_in_chunks(views[1]):
+        options = {"result": options["result"], "units": device.matrix_units}
+        tiles, function = matrix_tiles_within(device.shared_bytes), matrix_product
+    launches = [tiled_launch(function, options, tile, *shape) for tile in tiles]
     launches, choice = per_shape(launches, Fastest(tiles, device.cores), *shape)
     return Dispatch(views, launches, constants.bits, sizes, 4, choice=choice)
 
 
-def tiled_launch(function: Callable[..., None], options: dict[str, Any], tile: Tile, *shape: Size) -> Launch:
+def tiled_launch(
+    function: Callable[..., None], options: dict[str, Any], tile: AnyTile, *shape: Size
+) -> Launch:
     batch, rows, columns, depth = shape
     workgroups = batch * ceil_div(rows, tile.rows) * ceil_div(columns, tile.columns)
     rounds = ceil_div(depth, tile.depth) + 8
@@ -85,7 +126,7 @@ def tiled_launch(function: Callable[..., None], options: dict[str, Any], tile: T
 class Fastest:
     """The number of the tile that suits a shape."""
 
-    tiles: tuple[Tile, ...]
+    tiles: tuple[AnyTile, ...]
     cores: int
 
     def __call__(self, *shape: int) -> int:

@@ -216,3 +216,18 @@ def test_an_implementation_with_other_parameters_is_named():
     scaled.implementation("cpu")(lambda x, *, factor=2: x * factor)
     with pytest.raises(ck.InvalidArgument, match=r"takes \(x, \*, factor=2\); expected .*gain=2"):
         scaled(values(3), backend="cpu")
+
+
+def test_a_free_size_among_its_arguments_is_a_number(monkeypatch):
+    @ck.operator
+    def stretched(x, offset, *, gain, shape):
+        return (x * gain + offset).reshape(shape)
+
+    def function(x):
+        return stretched(x, x.shape[0], gain=x.size, shape=(size for size in x.shape[::-1]))
+
+    net, plans = ck.compile(function, backend="reference"), recorded_plans(monkeypatch)
+    for rows in 2, 3, 4, 5:
+        x = np.arange(rows * 3, dtype="f4").reshape(rows, 3)
+        assert_equal(net(x), (x * x.size + rows).reshape(3, rows))
+    assert len(plans) == 2

@@ -219,6 +219,13 @@ def test_check_takes_a_kernels_inputs_by_name():
     assert ck.check(partial(take, out=ck.Spec((2,), "float32")), inputs, backends=["cpu"]).ok
 
 
+def test_a_size_as_an_input_is_int32_also_once_it_is_free():
+    net = ck.compile(
+        lambda x: scaled(x.shape[0], out=ck.Spec((), "int64"), factor=2**30), backend="reference"
+    )
+    assert [net(values(size)).item() for size in (4, 5, 8)] == [0, 2**30, 0]
+
+
 def test_in_custom_ops(backend):
     proto = parsed("(float[n, 3] x) => (float[] y) { t = mine.Scaled<factor=3.0>(x) y = Relu(t) }")
     custom_ops = {"mine::Scaled": lambda x, *, factor: scaled(x, out=like(x), factor=factor)}
@@ -290,6 +297,7 @@ X, OUT = values(4), ck.Spec((4,), "f4")
         ([X], {"out": OUT, "factor": X}, "factor is .* expected a number"),
         ([X], {"out": OUT, "factor": 2**31}, "does not fit int32"),
         ([X], {"out": OUT, "factor": 1e300}, "does not fit float32"),
+        ([2**31], {"out": OUT}, "input 0 is 2147483648, which does not fit int32"),
         ([X], {"out": OUT, "grid": (-1,)}, "grid is"),
         ([X], {"out": OUT, "grid": (2**16, 2**16)}, "counts its threads in int32"),
         ([X], {"out": ck.Spec((2**31,), bool), "grid": (1,)}, "counts its elements in int32"),

@@ -13,6 +13,7 @@ from ..definitions.families.methods import METHODS
 from ..definitions.operator import SCALARS, Arguments, Operator
 from ..ir.backend import Backend
 from ..ir.errors import blamed_on
+from ..ir.sizes import Symbolic
 from ..ir.views import View
 from ..runtime import selection
 from ..runtime.executor import Executor
@@ -68,7 +69,7 @@ def bound(operator: Operator, args: Sequence[Any], kwargs: Arguments) -> Argumen
 
 def plain(static: Any) -> Any:
     """A static argument as data of its own, which `frozen` describes in full."""
-    if type(static) in SIMPLE or isinstance(static, type | np.generic | str | bytes | set | dict):
+    if type(static) in SIMPLE or isinstance(static, type | np.generic | str | bytes | set | dict | Symbolic):
         return static
     if hasattr(static, "__array__"):
         return np.array(static)

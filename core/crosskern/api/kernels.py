@@ -96,7 +96,7 @@ class Kernel:
         """Run one thread for each point of `grid`, and return the outputs, which start as zeros."""
         with blamed_on(self.__name__):
             launch = self._launch(len(inputs), out, grid, workgroup, keywords)
-            inputs = tuple(np.array(v, type_of(v)) if type(v) in LITERALS else v for v in inputs)
+            inputs = tuple(_input(f"input {number}", value) for number, value in enumerate(inputs))
             if tracer := active.get():
                 arguments = {"inputs": inputs, "launch": launch} if inputs else {"launch": launch}
                 results = tracer.call(_LAUNCH if inputs else _LAUNCH_ALONE, arguments, backend, self.__name__)
@@ -186,6 +186,15 @@ def _workgroup(given: Any, grid: Shape) -> tuple[int, ...]:
             f"grid is {grid}; expected multiples of the workgroup's {sides}, so round it up"
         )
     return sides
+
+
+def _input(name: str, value: Any) -> Any:
+    """A Python number, or a free size, is an array of no axes."""
+    value = int(value) if isinstance(value, Symbolic) else value
+    if type(value) not in LITERALS:
+        return value
+    _scalar(name, value)  # which refuses what does not fit
+    return np.array(value, type_of(value))
 
 
 def _scalar(name: str, value: Any) -> tuple[DType, list[Size]]:

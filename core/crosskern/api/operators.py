@@ -19,6 +19,7 @@ from ..definitions.parameters import AS_GIVEN, Anything
 from ..ir.backend import Backend
 from ..ir.dtypes import Array
 from ..ir.errors import InvalidArgument, blamed_on
+from ..ir.sizes import Symbolic
 from ..ir.spec import Spec
 from ..ir.views import View
 from ..language.numbers import leaves, mapped
@@ -219,7 +220,9 @@ def operator(definition: Callable[..., Any]) -> OwnOperator:
 
 
 def is_array(value: Any) -> bool:
-    return (hasattr(value, "__array__") or hasattr(value, "__dlpack__")) and not isinstance(value, type)
+    """A free size is none, though it converts to one: it must behave as the int that it stands for."""
+    converts = hasattr(value, "__array__") or hasattr(value, "__dlpack__")
+    return converts and not isinstance(value, type | Symbolic)
 
 
 def _require_accepts(implementation: Callable[..., Any], call: inspect.BoundArguments) -> None:

@@ -17,6 +17,10 @@ X = values(8)
 OUT = ck.Spec((8,), "float32")
 
 
+def halved(value):
+    return value / 2
+
+
 def written(body):
     """A kernel of `x` and `y`. The line that is marked `#!` is at fault."""
     text = "def faulty(x, y):\n    (i,) = lang.index()\n" + textwrap.indent(
@@ -24,7 +28,8 @@ def written(body):
     )
     name = f"<kernel {hash(text)}>"
     linecache.cache[name] = len(text), None, text.splitlines(True), name
-    exec(compile(text, name, "exec"), names := {"lang": lang, "math": math, "np": np, "TABLE": np.eye(2)})
+    names = {"lang": lang, "math": math, "np": np, "TABLE": np.eye(2), "GAINS": {0: 1}, "halved": halved}
+    exec(compile(text, name, "exec"), names)
     [(number, line)] = [(n, line.strip()) for n, line in enumerate(text.splitlines(), 1) if "#!" in line] or [
         (0, "")
     ]
@@ -131,6 +136,16 @@ MISLEADING = {
     "y[i] = math.sqr(2) #!": ".sqr is not defined",
     "y[i] = max(i, 1, key=abs) #!": "max gets key",
     "for k in reversed(range(i)): #!\n    pass": "known only at run time",
+    "if range(i): #!\n    y[i] = 1": "known only at run time",
+    "y[i] = range(i) == range(0) #!": "gets a range",
+    "if i == 2:\n    GAINS[0] = 5 #!\ny[i] = GAINS[0]": "expected an output, lang.array",
+    "gains = GAINS\ngains[0] += i #!": "expected an output, lang.array",
+    "y[i] = GAINS[i] #!": "expected a tuple to index",
+    "y[i] = x[lang.index() + 1] #!": "expected one of its items",
+    "y[i] = 2 ** -(i + 1) #!": "expected a float base",
+    "y[i] = i**-1 #!": "expected a float base",
+    "a = i\na = 0.5 #!\ny[i] = a": "such as float",
+    "y[i] = np.finfo(x.dtype).min #!": "cannot call np.finfo",
     "print(x[i + 8]) #!": "out of range",
 }
 

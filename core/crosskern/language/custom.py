@@ -34,7 +34,7 @@ from .capture import Foreign, Outline, Table, with_types
 from .evaluator import chosen
 from .inference import Inference, Key, call_key
 from .library import meaning
-from .numbers import Array, Number, cast, is_number, whole, widened
+from .numbers import Array, Number, cast, is_number, leaves, whole, widened
 from .operands import is_for_run_time, matches, require_meaning
 from .reader import Reader
 from .source import Routine, position
@@ -223,6 +223,11 @@ class _CustomReader(Reader):
             raise InvalidArgument(f"it returns {value!r}; expected a store in an output")
         return value
 
+    def stored(self, owner: Any, index: Any, value: Any) -> None:
+        if not isinstance(owner, Array):  # a dict would change at compile time, whatever the conditions
+            raise InvalidArgument(f"it stores in {owner!r}; expected an output, lang.array or lang.shared")
+        owner[index] = value
+
     def applied(self, node: ast.expr | ast.stmt, op: ast.AST, *operands: Any) -> Any:
         self.frame.line = node.lineno
         require_meaning(op, operands)
@@ -247,6 +252,8 @@ class _CustomReader(Reader):
         return getattr(owner, name)
 
     def item(self, owner: Any, index: Any, node: ast.expr) -> Any:
+        if isinstance(owner, dict) and any(isinstance(leaf, Value) for leaf in leaves(index)):
+            raise Unsupported("a dict's key is known only at run time; expected a tuple to index")
         if not isinstance(owner, tuple):
             return owner[index]
         has_axes = isinstance(owner, Table) and isinstance(index, tuple)
@@ -275,7 +282,7 @@ class _CustomReader(Reader):
         if isinstance(function, Foreign):
             function.refuse()
         if not capture.is_callable(function) or function in capture.DEBUGGING:
-            raise Unsupported(f"a kernel cannot call that; {capture.CALLABLE}")
+            raise Unsupported(f"a kernel cannot call {ast.unparse(self._calls[-1].func)}; {capture.CALLABLE}")
         return (meaning(function) or function)(*arguments, **keywords)
 
 

@@ -38,7 +38,7 @@ class Span:
             "the range is known only at run time; expected constant bounds, or a plain `for`"
         )
 
-    __reversed__ = __iter__
+    __reversed__ = __bool__ = __iter__
 
 
 def _is_static(values: Iterable[Any]) -> bool:

@@ -207,7 +207,8 @@ def converted(value: Any, dtype: DType) -> Number:
     if isinstance(value, Number):
         return value if value.dtype == dtype else value.cast(dtype)
     if not fits(value, dtype):
-        raise InvalidArgument(f"{value!r} does not fit {dtype}; expected a cast, such as numpy.int64(...)")
+        example = "float(...) of the integer" if isinstance(value, float) else "numpy.int64(...)"
+        raise InvalidArgument(f"{value!r} does not fit {dtype}; expected a cast, such as {example}")
     return machine().constant(value, dtype.base).cast(dtype)
 
 

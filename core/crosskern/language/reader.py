@@ -81,6 +81,9 @@ class Reader(Evaluator):
         """Sees what each `return` gives."""
         return value
 
+    def stored(self, owner: Any, index: Any, value: Any) -> None:
+        owner[index] = value
+
     def inlined(
         self,
         routine: Routine,
@@ -125,7 +128,7 @@ class Reader(Evaluator):
         elif isinstance(target, ast.Subscript):
             owner, index = self.value(target.value), self.value(target.slice)
             self.frame.line = target.lineno
-            owner[index] = value
+            self.stored(owner, index, value)
         else:
             assert isinstance(target, ast.Tuple)
             items = _unpacked(target.elts, tuple(value))
@@ -236,7 +239,7 @@ class Reader(Evaluator):
         if isinstance(target := node.target, ast.Subscript):
             owner, index = self.value(target.value), self.value(target.slice)
             self.frame.line = target.lineno
-            owner[index] = self.applied(node, node.op, owner[index], self.value(node.value))
+            self.stored(owner, index, self.applied(node, node.op, owner[index], self.value(node.value)))
         else:
             self.bind(target, self.applied(node, node.op, self.value(target), self.value(node.value)))
 

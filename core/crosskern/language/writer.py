@@ -67,7 +67,9 @@ class Value(Number):
         return Value(Expr("lane", working(self.dtype.base), (self.expr,), range(4)[lane]))
 
     def __bool__(self) -> NoReturn:
-        raise Unsupported("it needs a value at compile time that is known only at run time")
+        raise Unsupported(
+            "it needs a value at compile time that is known only at run time; expected a lang.Const"
+        )
 
     __index__ = __bool__
 

@@ -146,6 +146,8 @@ MISLEADING = {
     "y[i] = i**-1 #!": "expected a float base",
     "a = i\na = 0.5 #!\ny[i] = a": "such as float",
     "y[i] = np.finfo(x.dtype).min #!": "cannot call np.finfo",
+    "y[i] = round(x[i]) #!": "cannot call round",
+    "print(np.round(x[i])) #!": "cannot call round",
     "print(x[i + 8]) #!": "out of range",
 }
 
@@ -256,3 +258,10 @@ def test_reference_can_be_debugged(capsys, monkeypatch):
     for backend in "cpu", "reference":
         kernel(X, out=OUT, backend=backend)
     assert (capsys.readouterr().out, seen) == ("at 3: 1.5\n", [6])
+
+
+@pytest.mark.parametrize("ending", ["", "lang.barrier()"])
+def test_a_print_may_call_helpers_and_pythons_own_functions(ending, capsys):
+    shown = "halved(i), str(i) + '!', round(i / 7, 2), sorted(halved(-k) for k in range(i))"
+    written(f"if i == 3:\n    print({shown})\n{ending}")[0](X, out=OUT, workgroup=4, backend="reference")
+    assert capsys.readouterr().out == "1.5 3! 0.43 [-1.0, -0.5, 0.0]\n"

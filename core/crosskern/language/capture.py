@@ -1,6 +1,7 @@
 """Fixes what a user's kernel takes from outside, and refuses the syntax that the language lacks."""
 
 import ast
+import builtins
 import enum
 import math
 import sys
@@ -151,7 +152,7 @@ class Capture:
         if isinstance(value, np.ndarray):
             reason = f"an array of {value.size:,} elements comes from outside; expected it as an input"
             return _table(value) if value.size <= _MOST_ELEMENTS else Foreign(reason)
-        if is_callable(value):
+        if is_callable(value) or _is_builtin(value):
             return value
         if isinstance(value, FunctionType) and not _is_a_librarys(value):
             try:
@@ -174,6 +175,11 @@ def is_callable(function: Any) -> bool:
     """Whether it is one of the language's own."""
     is_lang = isinstance(function, FunctionType) and function.__module__ == intrinsics.__name__
     return is_lang or meaning(function) is not None or any(function is other for other in DEBUGGING)
+
+
+def _is_builtin(value: Any) -> bool:
+    """Such as `str` and `round`, which only the arguments of a `print` may call."""
+    return callable(value) and getattr(builtins, str(getattr(value, "__name__", "")), None) is value
 
 
 def _is_a_librarys(function: FunctionType) -> bool:

@@ -17,11 +17,11 @@ from .. import lang
 from ..ir import code as ir
 from ..ir.code import Custom, Fold, Line, Space
 from ..ir.dtypes import BOOL, FLOAT32, INT32, Array, DType
-from ..ir.errors import InvalidArgument
+from ..ir.errors import InvalidArgument, Unsupported
 from ..ir.graph import Node
 from ..ir.sizes import Size
 from ..language import numbers
-from ..language.capture import with_types
+from ..language.capture import Foreign, with_types
 from ..language.custom import Compiled, array_names
 from ..language.inference import call_key, settled
 from ..language.library import Span, meaning
@@ -134,6 +134,7 @@ class _Machine:
                 items=_items,
                 call=self._call,
                 resume=self._resume,
+                shown=self._shown,
             )
             defined: dict[str, Any] = {}
             exec(
@@ -167,6 +168,22 @@ class _Machine:
         result = yield from self._function(function)(*arguments, **keywords)
         self._thread.calls.pop()
         return result
+
+    def _shown(self, function: Any) -> Any:
+        """What a call among the arguments of a `print` runs. No thread waits at a barrier there."""
+
+        def to_its_end(*arguments: Any, **keywords: Any) -> Any:
+            result = self._function(function)(*arguments, **keywords)
+            try:
+                while self._has_barriers:
+                    next(result)
+            except StopIteration as end:
+                return end.value
+            return result
+
+        if isinstance(function, Foreign):
+            raise Unsupported(f"{function.reason}, in {_line(traceback.walk_stack(sys._getframe()))}")
+        return to_its_end if isinstance(function, Routine) else function
 
     def constant(self, value: float, dtype: DType) -> Scalar:
         return Scalar(dtype.type(value))

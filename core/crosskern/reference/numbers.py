@@ -69,6 +69,9 @@ class Scalar(Number):
     def __float__(self) -> float:
         return float(self.value)
 
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(self.value.item(), digits)
+
     def __repr__(self) -> str:
         return str(self.value)
 

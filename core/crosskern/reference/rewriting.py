@@ -95,6 +95,8 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
         if is_debugging(node, self._routine):
+            for inner in [part for part in ast.walk(node) if isinstance(part, ast.Call)][1:]:
+                inner.func = _hook("shown", inner.func, inner.func)
             return node
         site = ast.Constant((self._routine.file, *position(node)))  # type: ignore[arg-type]
         self.generic_visit(node)

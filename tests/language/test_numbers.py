@@ -242,3 +242,15 @@ def test_roots_and_logarithms_of_whole_powers_are_whole(backend):
     found = results(roots_and_logarithms, a, np.float32(10 ** np.float64(a)), 4, "float32", backend)
     assert_same(found[:3], [a] * 3)
     np.testing.assert_allclose(found[3], a, 1e-6)
+
+
+def more_of_math(a, b):
+    series = 0.0
+    for k in lang.unroll(range(4)):
+        series += a**k * 6 / math.factorial(k) if k < 3 else math.comb(5, 2) * math.gamma(k)
+    return math.prod((a, b, 2)), math.hypot(a, b, 12), math.hypot(-a), series
+
+
+def test_math_has_products_lengths_and_the_rest_at_compile_time(backend):
+    found = results(more_of_math, np.float32([3]), np.float32([4]), 4, "float32", backend)
+    np.testing.assert_allclose(found[:, 0], [24, 13, 3, 71], 1e-6)

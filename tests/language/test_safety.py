@@ -148,6 +148,7 @@ MISLEADING = {
     "y[i] = np.finfo(x.dtype).min #!": "cannot call np.finfo",
     "y[i] = round(x[i]) #!": "cannot call round",
     "print(np.round(x[i])) #!": "cannot call round",
+    "y[i] = math.lgamma(x[i]) #!": "math.lgamma gets a run-time number",
     "print(x[i + 8]) #!": "out of range",
 }
 

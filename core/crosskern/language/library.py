@@ -1,5 +1,6 @@
 """What Python's own functions mean in a kernel, for the compiler and the interpreter alike."""
 
+import inspect
 import math
 from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
@@ -10,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from ..ir.dtypes import ALL, FLOAT32, INT32
-from ..ir.errors import InvalidArgument
-from .numbers import Array, Number, cast, common_type, converted, operate, truth, whole
+from ..ir.errors import InvalidArgument, Unsupported
+from .numbers import Array, Number, cast, common_type, converted, leaves, operate, truth, whole
 
 _UFUNCS = {
     "asin": "arcsin", "acos": "arccos", "atan": "arctan", "atan2": "arctan2", "asinh": "arcsinh",
@@ -75,12 +76,20 @@ def _math(name: str, *values: Any) -> Any:
             return getattr(math, name)(*values)
     if name == "log" and len(values) == 2:
         return cast(_math("log", values[0]), FLOAT32) / _math("log", values[1])
+    if name == "hypot" and len(values) != 2:
+        return reduce(partial(_math, name), values, 0.0)
     if len(values) != 1 + (name in _OF_TWO):
         raise InvalidArgument(f"math.{name} gets {len(values)} arguments; expected {1 + (name in _OF_TWO)}")
     if name in ("floor", "ceil", "trunc") and common_type(*values) != FLOAT32:
         return +values[0]
     first, *others = (cast(value, FLOAT32) for value in values)
     return first.apply(_UFUNCS[name], *others)
+
+
+def _at_compile_time(name: str, *values: Any, **options: Any) -> Any:
+    if not _is_static(leaves([values, *options.values()])):
+        raise Unsupported(f"math.{name} gets a run-time number; expected literals or a lang.Const")
+    return getattr(math, name)(*values, **options)
 
 
 def _int(value: Any) -> Any:
@@ -94,6 +103,8 @@ def _listing(function: Callable[..., Any], *arguments: Any, **options: Any) -> t
 
 
 MEANINGS: dict[Any, Callable[..., Any]] = {
+    **{f: partial(_at_compile_time, name) for name, f in inspect.getmembers(math, inspect.isbuiltin)},
+    math.prod: math.prod,
     range: _range,
     min: partial(_extreme, min, "minimum"),
     max: partial(_extreme, max, "maximum"),

@@ -8,6 +8,7 @@ import sys
 from functools import partial
 from types import SimpleNamespace
 
+import cloudpickle
 import numpy as np
 import pytest
 
@@ -264,6 +265,24 @@ for backend in "reference", "cpu":
         [sys.executable, "-c", script], input=pickle.dumps(cell["roots"]), capture_output=True
     )
     assert done.stdout.split() == [b"[3.", b"4.]"] * 2, done.stderr
+
+
+def test_a_pickle_carries_the_source_of_the_functions_that_were_passed_as_constants(monkeypatch):
+    text = f"""{CELL}
+@ck.kernel
+def applied(x, y, *, function: lang.Const):
+    y[lang.index()] = function(x[lang.index()])
+
+def twice(x):
+    return applied(x, out=ck.Spec(x.shape, x.dtype), function=lambda value: 2 * root(value))
+"""
+    with monkeypatch.context() as notebook:
+        notebook.setitem(linecache.cache, "<cell 2>", (len(text), None, text.splitlines(True), "<cell 2>"))
+        exec(compile(text, "<cell 2>", "exec"), cell := {"__name__": "__main__"})
+        net = ck.compile(cell["twice"], backend="reference")
+        assert net(np.float32([1])).tolist() == [4]
+        sent = cloudpickle.dumps(net)
+    assert pickle.loads(sent)(np.float32([4, 9])).tolist() == [6, 8]
 
 
 def test_one_without_source_says_so():

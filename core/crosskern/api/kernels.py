@@ -71,12 +71,12 @@ class Kernel:
         return self._captured
 
     def __getstate__(self) -> dict[str, Any]:
-        capture = Capture(self._capture.attributes)
+        capture = self._capture.copy()
         routine = capture.kernel(*self._uncaptured) if self._uncaptured else self._captured
         return vars(self) | {
             "_uncaptured": None,
             "_captured": routine,
-            "_capture": Capture(capture.attributes),
+            "_capture": capture.copy(),
             "_variants": {},
         }
 

@@ -5,7 +5,7 @@ import builtins
 import enum
 import math
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 from types import FunctionType, SimpleNamespace
@@ -100,9 +100,21 @@ def _table(array: Any) -> Any:
 class Capture:
     """Each function is read once."""
 
-    def __init__(self, attributes: Iterable[str] = ()) -> None:
+    def __init__(
+        self, attributes: Iterable[str] = (), texts: Iterable[tuple[Hashable, source.Text]] = ()
+    ) -> None:
         self.attributes = set(attributes)  # that any of the functions names, since they pass objects on
         self._routines: dict[FunctionType, Routine] = {}
+        self._texts = dict(texts)  # for a worker that is sent a function as a Const, and has not its file
+
+    def copy(self) -> "Capture":
+        """One that pickles, since it has read no function yet."""
+        with source.lock:
+            texts = {
+                source.fingerprint(function.__code__): source.Text(found.file, found.tree, found.lines)
+                for function, found in self._routines.items()
+            }
+            return Capture(self.attributes, [*self._texts.items(), *texts.items()])
 
     def kernel(self, function: FunctionType, live: Routine) -> Routine:
         """`live` is the function as it was read earlier."""
@@ -123,7 +135,8 @@ class Capture:
 
     def _routine(self, function: FunctionType, live: Routine | None = None) -> Routine:
         if function not in self._routines:
-            live, outside = live or source.read(function), dict[str, Any]()
+            live = live or source.read(function, self._texts.get(source.fingerprint(function.__code__)))
+            outside: dict[str, Any] = {}
             self._routines[function] = routine = replace(live, outside=outside)
             self.attributes |= live.attributes
             nodes = [node for statement in live.tree.body for node in ast.walk(statement)]

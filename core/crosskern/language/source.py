@@ -10,11 +10,11 @@ import os
 import sys
 import threading
 from collections import ChainMap
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from types import CodeType, FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..ir.code import Line
 from ..ir.errors import Unsupported
@@ -143,8 +143,20 @@ def _holds(node: Any, code: CodeType) -> bool:
     return bool(spans) and all(start <= first and last <= end for first, last in spans)
 
 
-def read(function: FunctionType) -> Routine:
-    """Its `outside` follows the function's globals and closure."""
+class Text(NamedTuple):
+    file: str
+    tree: ast.FunctionDef
+    lines: dict[int, str]
+
+
+def fingerprint(code: CodeType) -> Hashable:
+    """Equal for a function and the copy that cloudpickle makes of it, which may have lost its file's name."""
+    constants = (fingerprint(part) if isinstance(part, CodeType) else repr(part) for part in code.co_consts)
+    names = code.co_name, code.co_names, code.co_varnames, code.co_freevars
+    return code.co_firstlineno, code.co_code, names, *constants
+
+
+def _text(function: FunctionType) -> Text:
     code = function.__code__
     linecache.checkcache(code.co_filename)
     lines = linecache.getlines(code.co_filename, function.__globals__)
@@ -158,11 +170,18 @@ def read(function: FunctionType) -> Routine:
             "expected a plain `def` in a file or a notebook's cell"
         ) from None
     tree = as_definition(node)
+    return Text(
+        code.co_filename, tree, dict(enumerate(lines[tree.lineno - 1 : tree.end_lineno], tree.lineno))
+    )
+
+
+def read(function: FunctionType, text: Text | None = None) -> Routine:
+    """Its `outside` follows the function's globals and closure."""
+    file, tree, numbered = text or _text(function)
     declared = inspect.signature(function, follow_wrapped=False).parameters.values()
     signature = inspect.Signature([parameter.replace(annotation=parameter.empty) for parameter in declared])
-    numbered = dict(enumerate(lines[tree.lineno - 1 : tree.end_lineno], tree.lineno))
     outside = ChainMap(_Closure(function), function.__globals__, vars(builtins))
-    return Routine(code.co_filename, tree, numbered, signature, outside)
+    return Routine(file, tree, numbered, signature, outside)
 
 
 class _Closure(dict[str, Any]):

@@ -231,3 +231,21 @@ def test_a_free_size_among_its_arguments_is_a_number(monkeypatch):
         x = np.arange(rows * 3, dtype="f4").reshape(rows, 3)
         assert_equal(net(x), (x * x.size + rows).reshape(3, rows))
     assert len(plans) == 2
+
+
+@ck.kernel
+def compacted(x, kept, count, *, backwards, step):
+    (i,) = lang.index()
+    if (x[x.shape[0] - 1 - i] if backwards else x[i]) > 0:
+        kept[lang.atomic_add(count, 0, step)] = x[x.shape[0] - 1 - i] if backwards else x[i]
+
+
+@pytest.mark.parametrize("step", [1, 2])
+def test_check_allows_an_implementation_another_order_of_its_atomics_but_no_other_count(step):
+    def launch(x, **scalars):
+        kept, count = compacted(x, out=(ck.Spec((8,), "f4"), ck.Spec((1,), "i4")), grid=x.shape, **scalars)
+        return kept[::-1] + count.astype("f4"), count
+
+    positives = ck.operator(lambda x: launch(x, backwards=False, step=1))
+    positives.implementation("cpu")(lambda x: launch(x, backwards=True, step=step))
+    assert ck.check(positives, [np.float32([1, -2, 3, 4])], backends=["cpu"]).ok == (step == 1)

@@ -13,15 +13,18 @@ from functools import partial
 from types import FunctionType, ModuleType
 from typing import Annotated, Any, TypeVar
 
-from ..definitions.builder import emit
+from ..definitions.builder import current, emit
 from ..definitions.operator import Arguments, Operator
 from ..definitions.parameters import AS_GIVEN, Anything
 from ..ir.backend import Backend
+from ..ir.code import Custom
 from ..ir.dtypes import Array
 from ..ir.errors import InvalidArgument, blamed_on
+from ..ir.flow import depends_on_order
+from ..ir.graph import needed_for
 from ..ir.sizes import Symbolic
 from ..ir.spec import Spec
-from ..ir.views import View
+from ..ir.views import Buffer, View
 from ..language.numbers import leaves, mapped
 from ..reference.backend import Probe
 from ..runtime import selection
@@ -262,7 +265,21 @@ def _filled(template: Any, tensors: Sequence[Any]) -> Any:
 def _probe(
     actual: Anything, expected: Anything, *, see: Annotated[Callable[[Array, Array], None], AS_GIVEN]
 ) -> View:
+    if _follows_order(actual, expected):
+        return actual
     return emit(Probe(see), [actual, expected], View.new(actual.shape, actual.dtype))
+
+
+def _follows_order(*views: View) -> bool:
+    """Whether any of them depends on an atomic's old value, so that the two need not agree."""
+    found: set[Buffer] = set()
+    for node in needed_for(views, current().nodes):
+        if any(view.buffer in found for view in node.operands):
+            found.update(view.buffer for view in node.outputs)
+        elif isinstance(node.primitive, Custom):
+            memories = depends_on_order(node.primitive.code.body)
+            found.update(node.views[memory.view].buffer for memory in memories if memory.space == "output")
+    return any(view.buffer in found for view in views)
 
 
 _PROBE = Operator(_probe)

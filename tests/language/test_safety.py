@@ -142,8 +142,6 @@ MISLEADING = {
     "gains = GAINS\ngains[0] += i #!": "expected an output, lang.array",
     "y[i] = GAINS[i] #!": "expected a tuple to index",
     "y[i] = x[lang.index() + 1] #!": "expected one of its items",
-    "y[i] = 2 ** -(i + 1) #!": "expected a float base",
-    "y[i] = i**-1 #!": "expected a float base",
     "a = i\na = 0.5 #!\ny[i] = a": "such as float",
     "y[i] = np.finfo(x.dtype).min #!": "cannot call np.finfo",
     "y[i] = round(x[i]) #!": "cannot call round",

@@ -10,11 +10,10 @@ import operator
 from functools import reduce
 from typing import Any
 
-from ..ir.dtypes import FLOAT32
 from ..ir.errors import InvalidArgument, Unsupported
 from .capture import Foreign, Outline, Table
 from .library import Span
-from .numbers import Array, Number, is_number, is_typed, leaves, negation
+from .numbers import Array, Number, is_number, leaves, negation
 from .source import Routine
 
 
@@ -30,8 +29,6 @@ def require_meaning(op: ast.AST, operands: tuple[Any, ...]) -> None:
                 raise InvalidArgument(f"an operator gets {operand!r}; expected one of its elements")
     if not isinstance(op, ast.Mult | ast.Eq | ast.NotEq | ast.In | ast.NotIn | ast.Is | ast.IsNot):
         _require_no_tuple_beside_a_number(operands)
-    if isinstance(op, ast.Pow):
-        _require_whole_power(*operands)
     for leaf in leaves(operands) if isinstance(op, ast.cmpop) else operands:
         if isinstance(leaf, Foreign):
             leaf.refuse()
@@ -46,16 +43,6 @@ def _require_no_tuple_beside_a_number(operands: tuple[Any, ...]) -> None:
         raise InvalidArgument(
             "an operator gets a tuple and a number; expected one of its items, as in `(i,) = lang.index()`"
         )
-
-
-def _require_whole_power(base: Any, exponent: Any) -> None:
-    """Python's `2 ** -k` is a float. Of integers that are known only at run time, it would be 0."""
-    if type(base) is int or (is_typed(base) and base.dtype != FLOAT32):
-        is_negated = is_typed(exponent) and exponent.dtype.kind == "i" and exponent.expr.op == "neg"
-        if is_negated or (is_typed(base) and type(exponent) is int and exponent < 0):
-            raise InvalidArgument(
-                "an integer to a negative power truncates; expected a float base, such as 2.0"
-            )
 
 
 def is_for_run_time(op: ast.AST, operands: tuple[Any, ...]) -> bool:

@@ -216,3 +216,36 @@ def test_an_implementation_with_other_parameters_is_named():
     scaled.implementation("cpu")(lambda x, *, factor=2: x * factor)
     with pytest.raises(ck.InvalidArgument, match=r"takes \(x, \*, factor=2\); expected .*gain=2"):
         scaled(values(3), backend="cpu")
+
+
+def test_a_free_size_among_its_arguments_is_a_number(monkeypatch):
+    @ck.operator
+    def stretched(x, offset, *, gain, shape):
+        return (x * gain + offset).reshape(shape)
+
+    def function(x):
+        return stretched(x, x.shape[0], gain=x.size, shape=(size for size in x.shape[::-1]))
+
+    net, plans = ck.compile(function, backend="reference"), recorded_plans(monkeypatch)
+    for rows in 2, 3, 4, 5:
+        x = np.arange(rows * 3, dtype="f4").reshape(rows, 3)
+        assert_equal(net(x), (x * x.size + rows).reshape(3, rows))
+    assert len(plans) == 2
+
+
+@ck.kernel
+def compacted(x, kept, count, *, backwards, step):
+    (i,) = lang.index()
+    if (x[x.shape[0] - 1 - i] if backwards else x[i]) > 0:
+        kept[lang.atomic_add(count, 0, step)] = x[x.shape[0] - 1 - i] if backwards else x[i]
+
+
+@pytest.mark.parametrize("step", [1, 2])
+def test_check_allows_an_implementation_another_order_of_its_atomics_but_no_other_count(step):
+    def launch(x, **scalars):
+        kept, count = compacted(x, out=(ck.Spec((8,), "f4"), ck.Spec((1,), "i4")), grid=x.shape, **scalars)
+        return kept[::-1] + count.astype("f4"), count
+
+    positives = ck.operator(lambda x: launch(x, backwards=False, step=1))
+    positives.implementation("cpu")(lambda x: launch(x, backwards=True, step=step))
+    assert ck.check(positives, [np.float32([1, -2, 3, 4])], backends=["cpu"]).ok == (step == 1)

@@ -17,6 +17,10 @@ X = values(8)
 OUT = ck.Spec((8,), "float32")
 
 
+def halved(value):
+    return value / 2
+
+
 def written(body):
     """A kernel of `x` and `y`. The line that is marked `#!` is at fault."""
     text = "def faulty(x, y):\n    (i,) = lang.index()\n" + textwrap.indent(
@@ -24,7 +28,8 @@ def written(body):
     )
     name = f"<kernel {hash(text)}>"
     linecache.cache[name] = len(text), None, text.splitlines(True), name
-    exec(compile(text, name, "exec"), names := {"lang": lang, "math": math, "np": np, "TABLE": np.eye(2)})
+    names = {"lang": lang, "math": math, "np": np, "TABLE": np.eye(2), "GAINS": {0: 1}, "halved": halved}
+    exec(compile(text, name, "exec"), names)
     [(number, line)] = [(n, line.strip()) for n, line in enumerate(text.splitlines(), 1) if "#!" in line] or [
         (0, "")
     ]
@@ -131,6 +136,17 @@ MISLEADING = {
     "y[i] = math.sqr(2) #!": ".sqr is not defined",
     "y[i] = max(i, 1, key=abs) #!": "max gets key",
     "for k in reversed(range(i)): #!\n    pass": "known only at run time",
+    "if range(i): #!\n    y[i] = 1": "known only at run time",
+    "y[i] = range(i) == range(0) #!": "gets a range",
+    "if i == 2:\n    GAINS[0] = 5 #!\ny[i] = GAINS[0]": "expected an output, lang.array",
+    "gains = GAINS\ngains[0] += i #!": "expected an output, lang.array",
+    "y[i] = GAINS[i] #!": "expected a tuple to index",
+    "y[i] = x[lang.index() + 1] #!": "expected one of its items",
+    "a = i\na = 0.5 #!\ny[i] = a": "such as float",
+    "y[i] = np.finfo(x.dtype).min #!": "cannot call np.finfo",
+    "y[i] = round(x[i]) #!": "cannot call round",
+    "print(np.round(x[i])) #!": "cannot call round",
+    "y[i] = math.lgamma(x[i]) #!": "math.lgamma gets a run-time number",
     "print(x[i + 8]) #!": "out of range",
 }
 
@@ -241,3 +257,10 @@ def test_reference_can_be_debugged(capsys, monkeypatch):
     for backend in "cpu", "reference":
         kernel(X, out=OUT, backend=backend)
     assert (capsys.readouterr().out, seen) == ("at 3: 1.5\n", [6])
+
+
+@pytest.mark.parametrize("ending", ["", "lang.barrier()"])
+def test_a_print_may_call_helpers_and_pythons_own_functions(ending, capsys):
+    shown = "halved(i), str(i) + '!', round(i / 7, 2), sorted(halved(-k) for k in range(i))"
+    written(f"if i == 3:\n    print({shown})\n{ending}")[0](X, out=OUT, workgroup=4, backend="reference")
+    assert capsys.readouterr().out == "1.5 3! 0.43 [-1.0, -0.5, 0.0]\n"

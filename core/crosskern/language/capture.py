@@ -1,10 +1,11 @@
 """Fixes what a user's kernel takes from outside, and refuses the syntax that the language lacks."""
 
 import ast
+import builtins
 import enum
 import math
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 from types import FunctionType, SimpleNamespace
@@ -99,9 +100,21 @@ def _table(array: Any) -> Any:
 class Capture:
     """Each function is read once."""
 
-    def __init__(self, attributes: Iterable[str] = ()) -> None:
+    def __init__(
+        self, attributes: Iterable[str] = (), texts: Iterable[tuple[Hashable, source.Text]] = ()
+    ) -> None:
         self.attributes = set(attributes)  # that any of the functions names, since they pass objects on
         self._routines: dict[FunctionType, Routine] = {}
+        self._texts = dict(texts)  # for a worker that is sent a function as a Const, and has not its file
+
+    def copy(self) -> "Capture":
+        """One that pickles, since it has read no function yet."""
+        with source.lock:
+            texts = {
+                source.fingerprint(function.__code__): source.Text(found.file, found.tree, found.lines)
+                for function, found in self._routines.items()
+            }
+            return Capture(self.attributes, [*self._texts.items(), *texts.items()])
 
     def kernel(self, function: FunctionType, live: Routine) -> Routine:
         """`live` is the function as it was read earlier."""
@@ -122,7 +135,8 @@ class Capture:
 
     def _routine(self, function: FunctionType, live: Routine | None = None) -> Routine:
         if function not in self._routines:
-            live, outside = live or source.read(function), dict[str, Any]()
+            live = live or source.read(function, self._texts.get(source.fingerprint(function.__code__)))
+            outside: dict[str, Any] = {}
             self._routines[function] = routine = replace(live, outside=outside)
             self.attributes |= live.attributes
             nodes = [node for statement in live.tree.body for node in ast.walk(statement)]
@@ -151,7 +165,7 @@ class Capture:
         if isinstance(value, np.ndarray):
             reason = f"an array of {value.size:,} elements comes from outside; expected it as an input"
             return _table(value) if value.size <= _MOST_ELEMENTS else Foreign(reason)
-        if is_callable(value):
+        if is_callable(value) or _is_builtin(value):
             return value
         if isinstance(value, FunctionType) and not _is_a_librarys(value):
             try:
@@ -174,6 +188,11 @@ def is_callable(function: Any) -> bool:
     """Whether it is one of the language's own."""
     is_lang = isinstance(function, FunctionType) and function.__module__ == intrinsics.__name__
     return is_lang or meaning(function) is not None or any(function is other for other in DEBUGGING)
+
+
+def _is_builtin(value: Any) -> bool:
+    """Such as `str` and `round`, which only the arguments of a `print` may call."""
+    return callable(value) and getattr(builtins, str(getattr(value, "__name__", "")), None) is value
 
 
 def _is_a_librarys(function: FunctionType) -> bool:

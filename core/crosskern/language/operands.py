@@ -12,6 +12,7 @@ from typing import Any
 
 from ..ir.errors import InvalidArgument, Unsupported
 from .capture import Foreign, Outline, Table
+from .library import Span
 from .numbers import Array, Number, is_number, leaves, negation
 from .source import Routine
 
@@ -26,11 +27,22 @@ def require_meaning(op: ast.AST, operands: tuple[Any, ...]) -> None:
         for operand in operands[:1] if isinstance(op, ast.In | ast.NotIn) else operands:
             if isinstance(operand, Array | Table):
                 raise InvalidArgument(f"an operator gets {operand!r}; expected one of its elements")
+    if not isinstance(op, ast.Mult | ast.Eq | ast.NotEq | ast.In | ast.NotIn | ast.Is | ast.IsNot):
+        _require_no_tuple_beside_a_number(operands)
     for leaf in leaves(operands) if isinstance(op, ast.cmpop) else operands:
         if isinstance(leaf, Foreign):
             leaf.refuse()
         if isinstance(leaf, Outline | Routine):
             raise Unsupported("an operator gets an object or a function; expected numbers, strings or enums")
+        if isinstance(leaf, Span) or (isinstance(leaf, range) and not isinstance(op, ast.In | ast.NotIn)):
+            raise Unsupported("an operator gets a range; expected comparisons of its bounds")
+
+
+def _require_no_tuple_beside_a_number(operands: tuple[Any, ...]) -> None:
+    if any(map(is_number, operands)) and any(isinstance(operand, tuple) for operand in operands):
+        raise InvalidArgument(
+            "an operator gets a tuple and a number; expected one of its items, as in `(i,) = lang.index()`"
+        )
 
 
 def is_for_run_time(op: ast.AST, operands: tuple[Any, ...]) -> bool:

@@ -148,5 +148,6 @@ def needed_for(views: Iterable[View], nodes: Iterable[Node]) -> tuple[Node, ...]
     for node in reversed(tuple(nodes)):
         if any(view.buffer in wanted for view in node.outputs):
             kept.append(node)
-            wanted.update(view.buffer for view in node.operands)
+            # Its outputs too, since a kernel may count on the zeros in one that nothing else reads.
+            wanted.update(view.buffer for view in node.views)
     return tuple(reversed(kept))

@@ -53,11 +53,11 @@ def fuse(graph: Graph, admits: Callable[[Node], bool] = lambda node: True) -> Gr
 
 def _merge(producer: Node, consumer: Node) -> Node | None:
     first, second = producer.primitive, consumer.primitive
+    if not (isinstance(first, Fusible) and isinstance(second, Map)):
+        return None
     written = producer.output
     reads = {view.identity: view for view in consumer.operands if view.buffer is written.buffer}
     read = next(iter(reads.values()))
-    if not (isinstance(first, Fusible) and isinstance(second, Map)):
-        return None
     if len(reads) > 1 or not (read.is_whole and written.is_whole):
         return None
 

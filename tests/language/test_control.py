@@ -154,3 +154,26 @@ def test_threads_part_ways_between_the_barriers_of_a_loop(backend):
         expected[turn:, 1:] += values[turn:, :-1]
         values += 10 * (np.arange(4) != turn)
     np.testing.assert_array_equal(found, expected.ravel())
+
+
+@ck.kernel
+def bitonic_sort(x, y):
+    row, i = lang.index()
+    shared, run = lang.shared(8, x.dtype), 2
+    shared[i] = x[row, i]
+    while run <= 8:
+        gap = run // 2
+        while gap:
+            lang.barrier()
+            if i ^ gap > i and (shared[i] > shared[i ^ gap]) == (i & run == 0):
+                shared[i], shared[i ^ gap] = shared[i ^ gap], shared[i]
+            gap //= 2
+        run *= 2
+    lang.barrier()
+    y[row, i] = shared[i]
+
+
+def test_threads_part_ways_after_the_last_barrier_of_a_round(backend):
+    x = np.random.default_rng(0).permutation(16).astype("int32").reshape(2, 8)
+    found = bitonic_sort(x, out=ck.Spec(x.shape, x.dtype), workgroup=(1, 8), backend=backend)
+    np.testing.assert_array_equal(found, np.sort(x))

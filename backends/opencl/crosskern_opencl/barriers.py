@@ -11,6 +11,7 @@ from itertools import groupby
 from crosskern.ir.code import (
     Assign,
     Atomic,
+    Barrier,
     Body,
     Break,
     For,
@@ -70,8 +71,13 @@ def _joint(statement: Statement, guard: Expr | None, goes_on: Variable | None) -
                 has_round &= counter.expr < statement.stop
                 after.append(Assign(counter, counter.expr + statement.step))
             inner = with_plain_barriers(statement.body, own.expr, own)
-            return [*before, Loop([If(~has_round, [Break()]), *inner, *after])]
+            return [*before, Loop([If(~has_round, [Break()]), *_closed(inner), *after])]
     return [statement]
+
+
+def _closed(body: Body) -> Body:
+    """A round ends at a barrier. PoCL would send all threads one way in a branch after the last."""
+    return body if isinstance(body[-1], Barrier) else [*body, Barrier()]
 
 
 def _guarded(run: Body, guard: Expr) -> Body:

@@ -114,7 +114,7 @@ TUNED = {
 UNTUNED = {
     "EfficientNet-B0": Network(_from_torchvision("efficientnet_b0"), _PICTURE),
     "RegNetY-800MF": Network(_from_torchvision("regnet_y_800mf"), _PICTURE),
-    "DenseNet-121": Network(_from_torchvision("densenet121"), _PICTURE),
+    "MnasNet": Network(_from_torchvision("mnasnet1_0"), _PICTURE),
     "Swin-T": Network(_from_torchvision("swin_t"), _PICTURE),
 }
 NETWORKS = TUNED | UNTUNED

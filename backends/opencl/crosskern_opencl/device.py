@@ -75,6 +75,7 @@ class Device(device.Device):
         self.adapter = adapter
         description = f"{adapter.name.strip()} ({adapter.platform.name.strip()})"
         super().__init__(description, most_bytes or adapter.max_mem_alloc_size)
+        self.driver = adapter.driver_version
         self.is_software = bool(adapter.type & cl.device_type.CPU)
         self.cores = adapter.max_compute_units
         self.shared_bytes = min(adapter.local_mem_size, _MOST_SHARED_BYTES)

@@ -75,6 +75,7 @@ class Device(device.Device):
         self.limits: dict[str, int] = adapter.limits | (limits or {})
         most_bytes = min(self.limits["max-buffer-size"], self.limits["max-storage-buffer-binding-size"])
         super().__init__(f"{info['device']} ({info['backend_type']})", most_bytes)
+        self.driver = info["description"]
         self.is_software = info["adapter_type"] == "CPU"
         self.cores = 132 if info["adapter_type"] == "DiscreteGPU" else 16  # WebGPU does not say
         self.shared_bytes = self.limits["max-compute-workgroup-storage-size"]

@@ -48,6 +48,7 @@ class Builder:
         self.sequences: dict[Buffer, View] = {}  # those that have been made into lists on the host
         # By a view's identity: how to compute some slices along its first axis without the others.
         self.lookups: dict[object, Callable[[View], View]] = {}
+        self.reshapes: dict[Buffer, View] = {}  # what each copy that `reshaped` has made is of
         self.holders: list[Callable[[], Iterable[View]]] = []  # each gives tensors that may yet be used
 
     @contextmanager
@@ -253,9 +254,17 @@ def iota(count: Size) -> View:
 
 def reshaped(view: View, shape: Sequence[Size]) -> View:
     """The view under another shape of the same size, through a copy if its strides demand one."""
-    if (result := view.reshape(shape)) is not None:
+    if (result := unreshaped(view).reshape(shape) or view.reshape(shape)) is not None:
         return result
-    return replace(View.new(shape, view.dtype), buffer=copied(view).buffer)
+    if (buffer := copied(view).buffer).data is None:
+        current().reshapes[buffer] = view
+    return replace(View.new(shape, view.dtype), buffer=buffer)
+
+
+def unreshaped(view: View) -> View:
+    """The same elements in the same order: those that it is a reshaped copy of, if it is one."""
+    source = current().reshapes.get(view.buffer)
+    return source if source and view.is_dense else view
 
 
 def copied(view: View) -> View:

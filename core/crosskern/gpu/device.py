@@ -37,6 +37,7 @@ class Device(ABC):
     passes_bounds: ClassVar[bool] = False  # whether its kernels are told which workgroups are to run
 
     is_software: bool
+    driver: str  # its version
     cores: int  # that each run workgroups of their own
     shared_bytes: int  # of a workgroup's memory
     most_bindings: int  # of buffers, in one kernel

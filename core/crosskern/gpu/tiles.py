@@ -2,7 +2,17 @@
 
 import math
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
+
+
+class Speeds(NamedTuple):
+    """Of a device. The times are a core's nanoseconds."""
+
+    cores: int  # that each run workgroups of their own
+    multiply_add: float  # of a quad
+    shared_load: float  # of a quad
+    load: float  # of a quad, while all cores load
+    round_trip: float  # of a load and a barrier
 
 
 @dataclass(frozen=True)
@@ -36,7 +46,7 @@ class Tile:
 
     @property
     def shared_quads(self) -> int:
-        left = self.pitch * self.depth if self.slices == 1 else self.rows * self.depth // 4
+        left = self.pitch * self.depth if self.slices == 1 else (self.rows + 1) * self.depth // 4
         sums = self.slices * self.rows * self.columns // 4 if self.slices > 1 else 0
         return max(self.stages * (left + self.depth * self.columns // 4), sums)
 

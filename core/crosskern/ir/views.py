@@ -75,7 +75,10 @@ class View:
     @property
     def identity(self) -> tuple[object, ...]:
         """Equal for views of the same elements in the same arrangement."""
-        return (self.buffer, *map(key, (self.offset, *self.shape, *self.strides)))
+        strides = (
+            0 if same(size, 1) else stride for size, stride in zip(self.shape, self.strides, strict=True)
+        )
+        return (self.buffer, *map(key, (self.offset, *self.shape, *strides)))
 
     @property
     def data(self) -> Array | None:

@@ -17,7 +17,7 @@ from .quotients import relax_quotients
 from .regions import fuse_regions
 from .repeats import drop_repeats
 from .rows import fuse_rows
-from .transformers import join_siblings
+from .transformers import align_siblings, join_siblings
 from .weights import prepack
 
 _Pass: TypeAlias = Callable[[Graph], Graph]
@@ -53,6 +53,7 @@ def rewrites(backend: Backend, *, fast: bool) -> _Named:
         ("drop_repeats", drop_repeats),
         ("fuse_regions", fuse_regions),
         ("specialise", specialise),
+        *([("align_siblings", align_siblings)] if fast else []),
         ("join_siblings", join_siblings),
         *(for_transformers if fast else []),
     ]

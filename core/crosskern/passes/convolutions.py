@@ -72,9 +72,7 @@ def _with_scaled_weights(node: Node) -> Node | None:
     weights = node.operands[1].data
     if weights is None or working(weights.dtype) != FLOAT32:
         return None
-    forms: dict[Expr, _Affine | None] = {}
-    for expr in primitive.result.walk():
-        forms[expr] = _affine(node, expr, [forms[argument] for argument in expr.arguments])
+    forms = affine_forms(node)
     scaled = [(expr, form) for expr, form in forms.items() if form and form.slope is not None]
     head, (slope, intercept) = scaled[-1]
     columns = (*weights.shape[: node.output.rank - 2], 1, weights.shape[-1])
@@ -108,6 +106,14 @@ def _scaled(weights: Array, slope: Array) -> View | None:
         return None
     pages.note_copy(weights)
     return View.constant(scaled).transpose(back)
+
+
+def affine_forms(node: Node) -> dict[Expr, _Affine | None]:
+    """Of each part of a product's result, in order."""
+    forms: dict[Expr, _Affine | None] = {}
+    for expr in node.primitive.expressions[0].walk():
+        forms[expr] = _affine(node, expr, [forms[argument] for argument in expr.arguments])
+    return forms
 
 
 def _affine(node: Node, expr: Expr, arguments: list[_Affine | None]) -> _Affine | None:

@@ -1,6 +1,6 @@
 """Turns Concat and Pad into what backends have: mostly Maps that each write a part of one buffer."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import compress
 
@@ -10,13 +10,26 @@ from ..ir.expressions import Expr, operand, select, total
 from ..ir.graph import Graph, Node
 from ..ir.primitives import Concat, Pad, Scatter, Slide, Window
 from ..ir.sizes import Shape, Size, same
+from ..ir.views import View
 
 
 def expand(graph: Graph) -> Graph:
-    parts = (part for node in graph.nodes for part in _parts(node))
+    parts = (part for node in _extending(graph.nodes) for part in _parts(node))
     # An empty part is dropped, unless it is all there is to write its buffer.
     kept = (n for n in parts if not same(n.output.size, 0) or same(n.output.buffer.size, 0))
     return replace(graph, nodes=tuple(kept))
+
+
+def _extending(nodes: Iterable[Node]) -> Iterator[Node]:
+    """A Concat that adds one operand to those of an earlier one, as in a dense block, copies that whole."""
+    joined: dict[tuple[object, ...], View] = {}
+    for node in nodes:
+        if isinstance(node.primitive, Concat):
+            parts = node.primitive.axis, *(view.identity for view in node.operands)
+            joined[parts] = node.output
+            if len(node.operands) > 2 and (earlier := joined.get(parts[:-1])):
+                node = replace(node, operands=(earlier, node.operands[-1]))
+        yield node
 
 
 def _parts(node: Node) -> Iterator[Node]:

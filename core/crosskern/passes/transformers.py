@@ -1,19 +1,24 @@
 """Joins products that share an operand, as those for a transformer's queries, keys and values do."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import accumulate
 
+import numpy as np
+
+from ..ir.dtypes import FLOAT32
+from ..ir.expressions import operand, total
 from ..ir.formulas import spelling
 from ..ir.graph import Graph, Node, joined_origins, readers, sole_writers
 from ..ir.primitives import Matmul
 from ..ir.sizes import Size, divisible, is_fixed, same
 from ..ir.views import Buffer, View
+from .convolutions import affine_forms
 
 
-def join_siblings(graph: Graph) -> Graph:
-    """Products of one matrix with several constant ones become one, which fills a device better."""
+def _families(graph: Graph, kinship: Callable[[Node], object]) -> list[list[Node]]:
+    """The products of one matrix with constant ones that could be joined, and are of one kin."""
     reading, makers = readers(graph.nodes), sole_writers(graph)
     families: defaultdict[object, list[Node]] = defaultdict(list)
     for buffer, node in makers.items():
@@ -21,12 +26,41 @@ def join_siblings(graph: Graph) -> Graph:
         if not (isinstance(node.primitive, Matmul) and _has_constant_columns(node)):
             continue
         if all(_stays_in_rows(view, int(node.output.shape[1])) for view in reads):
-            dtypes = tuple(view.dtype for view in node.operands)
-            families[node.operands[0].identity, dtypes, spelling(node.primitive.result)].append(node)
+            families[node.operands[0].identity, kinship(node)].append(node)
+    return [family for family in families.values() if len(family) > 1]
 
+
+def _epilogue(node: Node) -> object:
+    return *(view.dtype for view in node.operands), spelling(node.primitive.expressions[0])
+
+
+def align_siblings(graph: Graph) -> Graph:
+    """Where such products differ only in a scale or a bias, give them all both, so that they join."""
+    aligned: dict[Node, Node] = {}
+    for family in _families(graph, lambda node: node.output.dtype):
+        if len(set(map(_epilogue, family))) > 1 and all(alike := list(map(_scaled_and_biased, family))):
+            aligned.update((old, new) for old, new in zip(family, alike, strict=True) if new)
+    return replace(graph, nodes=tuple(aligned.get(node, node) for node in graph.nodes))
+
+
+def _scaled_and_biased(node: Node) -> Node | None:
+    with np.errstate(all="ignore"):
+        *_, form = affine_forms(node).values()
+        if form is None or form.slope is None:
+            return None
+        columns = np.array([np.broadcast_to(part, (1, int(node.output.shape[1]))) for part in form], FLOAT32)
+    if not np.isfinite(columns).all():
+        return None
+    result = (total(FLOAT32) * operand(2, FLOAT32) + operand(3, FLOAT32)).held_as(node.output.dtype)
+    constants = (View.constant(part).broadcast(node.output.shape) for part in columns)
+    return replace(node, primitive=Matmul(result), operands=(*node.operands[:2], *constants))
+
+
+def join_siblings(graph: Graph) -> Graph:
+    """Products of one matrix with several constant ones become one, which fills a device better."""
     joined: dict[Node, list[Node]] = {}
     moved: dict[Buffer, tuple[View, int]] = {}  # where a sibling's output now lies, and how wide it is
-    for first, *others in (family for family in families.values() if len(family) > 1):
+    for first, *others in _families(graph, _epilogue):
         *copies, wide = _side_by_side([first, *others])
         joined |= {first: [*copies, wide], **{other: [] for other in others}}
         start = 0

@@ -147,6 +147,7 @@ class Segmenter:
         self.stages.append(segment)
         segment(self._progress)
         self._ready |= kept
+        self.builder.reshapes.clear()  # their sources may not have been kept
 
     def _used_later(self, nodes: Sequence[Node]) -> set[Buffer]:
         views = (view for tensors in self.builder.holders for view in tensors())

@@ -5,16 +5,18 @@ pass makes one node of that, along with whatever element-wise work follows.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated, Literal
+
+import numpy as np
 
 from ...ir.dtypes import FLOAT32, FLOATS, working
 from ...ir.errors import InvalidArgument, Unsupported
 from ...ir.expressions import Expr, constant, operand, select, total
-from ...ir.primitives import Fold, Slide, Window
-from ...ir.sizes import agree, product
+from ...ir.primitives import Fold, Reduce, Slide, Window
+from ...ir.sizes import Size, agree, is_fixed, product, same
 from ...ir.views import View, inverse
-from ..builder import elementwise, emit, note, reshaped
+from ..builder import elementwise, emit, note, reshaped, unreshaped
 from ..operator import operator
 from ..parameters import Floats, Layout, Sizes, Takes, axes_of, axis_of, require_broadcast, require_shape
 from .arithmetic import mul, sub
@@ -84,18 +86,23 @@ def _batch_normalization_7(
     return batch_normalization(rows, *flats, epsilon=epsilon).split(1, x.shape[1:])
 
 
-def _mean(term: Expr, operands: Sequence[View], count: int) -> View:
-    """Over the last `count` axes. One at a time, since they need not lie together in memory."""
+def _mean(term: Expr, operands: Sequence[View], count: int, then: Callable[[Expr], Expr] = lambda e: e) -> View:
+    """Over the last `count` axes. The last goes first, since the others need not lie with it in memory."""
     x = operands[0]
-    for axis in reversed(range(x.rank - count, x.rank)):
-        mean = total(term.dtype) / constant(x.shape[axis], term.dtype)
-        operands = [fold_together(operands, [axis], [Fold("sum", term)], mean)]
-        term = operand(0, term.dtype)
-    return operands[0]
+
+    def of(size: Size) -> Expr:
+        return total(term.dtype) / constant(size, term.dtype)
+
+    if count == 1:
+        return fold_together(operands, [x.rank - 1], [Fold("sum", term)], then(of(x.shape[-1])))
+    along_last = Reduce((Fold("sum", term),), of(x.shape[-1]), spreads=False)
+    lines = emit(along_last, [v.broadcast(x.shape) for v in operands], View.new([*x.shape[:-1], 1], term.dtype))
+    fold, result = Fold("sum", operand(0, term.dtype)), then(of(product(x.shape[-count:-1])))
+    return fold_together([lines], range(x.rank - count, x.rank), [fold], result)
 
 
-def _inverse_root(mean_square: View, epsilon: float) -> View:
-    return elementwise(lambda square: 1 / (square + epsilon).apply("sqrt"), mean_square)
+def _inverse_root(epsilon: float) -> Callable[[Expr], Expr]:
+    return lambda mean_square: 1 / (mean_square + epsilon).apply("sqrt")
 
 
 def standardised(
@@ -106,7 +113,7 @@ def standardised(
     element = operand(0, x.dtype).cast(wide)
     mean = _mean(element, [x], count)
     deviation = element - operand(1, wide)  # the mean of the squares would cancel against a large mean
-    gain = _inverse_root(_mean(deviation * deviation, [x, mean], count), epsilon)
+    gain = _mean(deviation * deviation, [x, mean], count, _inverse_root(epsilon))
 
     def result(element: Expr, mean: Expr, gain: Expr, scale: Expr, bias: Expr | None = None) -> Expr:
         scaled = (element.cast(wide) - mean) * gain * scale.cast(wide)
@@ -167,7 +174,7 @@ def over_root_mean_square(x: View, scale: View, axis: int, epsilon: float) -> tu
     note(axis=axis)
     rows, wide = _joined(x, axis), working(scale.dtype)
     element = operand(0, x.dtype).cast(working(x.dtype))
-    gain = _inverse_root(_mean(element * element, [rows], 1), epsilon)
+    gain = _mean(element * element, [rows], 1, _inverse_root(epsilon))
     y = elementwise(
         lambda e, gain, factor: ((e.cast(gain.dtype) * gain).cast(wide) * factor.cast(wide)).held_as(
             scale.dtype
@@ -194,8 +201,30 @@ def instance_normalization(
     x = _channels_first(input, layout, "input")
     require_shape("scale", scale, [x.shape[1]], "one per channel")
     require_shape("b", b, [x.shape[1]], "one per channel")
-    y, _, _ = standardised(_joined(x, 2), 1, epsilon, scale.insert(1), b.insert(1))
-    return in_layout(y.split(2, x.shape[2:]), layout)
+    # PyTorch exports a group norm as this, with each group reshaped into one channel.
+    images, channels = unreshaped(x), x.shape[1]
+    is_grouped = images is not x and images.rank > 2 and same(images.shape[0], x.shape[0])
+    if is_grouped and is_fixed(channels, images.shape[1]) and channels and images.shape[1] % channels == 0:
+        return in_layout(
+            reshaped(_by_groups(images, int(channels), epsilon, "group", scale, b), x.shape), layout
+        )
+    rows = _in_lines(x)
+    y, _, _ = standardised(rows, rows.rank - 2, epsilon, *(_per_line(view, rows) for view in (scale, b)))
+    return in_layout(reshaped(y, x.shape), layout)
+
+
+def _in_lines(x: View) -> View:
+    """With its space as one axis. If the channels lie innermost it is two, so that a device has many sums."""
+    if x.rank < 4 or x.order[-1] != 1:
+        return _joined(x, 2)
+    return reshaped(x, [*x.shape[:2], product(x.shape[2:-1]), x.shape[-1]])
+
+
+def _per_line(view: View, lines: View) -> View:
+    """A constant of one value, such as an exporter's scale of ones, then takes no operand."""
+    if (data := view.data) is not None and data.size and data.tobytes() == data.flat[0].tobytes() * data.size:
+        view = View.constant(np.array(data.flat[0])).broadcast(view.shape)
+    return view.split(-1, [view.shape[-1], *[1] * (lines.rank - 2)])
 
 
 def _by_groups(
@@ -207,8 +236,9 @@ def _by_groups(
     for name, view in ("scale", scale), ("bias", bias):
         require_shape(name, view, [channels if per == "channel" else groups], f"one per {per}")
     members = channels // groups
-    scale, bias = (view.split(0, [groups, members if per == "channel" else 1, 1]) for view in (scale, bias))
-    y, _, _ = standardised(_joined(x, 2).split(1, [groups, members]), 2, epsilon, scale, bias)
+    rows, each = _in_lines(x), [groups, members if per == "channel" else 1]
+    scale, bias = (_per_line(view.split(0, each), rows) for view in (scale, bias))
+    y, _, _ = standardised(rows.split(1, [groups, members]), rows.rank - 1, epsilon, scale, bias)
     return reshaped(y, [x.shape[0], groups * members, *x.shape[2:]])
 
 

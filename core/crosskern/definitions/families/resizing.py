@@ -252,11 +252,15 @@ def _taps(stretch: Stretch, line: Line, method: _Method, dtype: DType) -> Taps:
 
 
 def _linear_by_factor(x: View, axis: int, factor: int, line: Line, dtype: DType) -> View:
-    """Each cell mixes with the one before or after it. Those are shifted views, so nothing is gathered."""
+    """Each cell mixes with the one before or after it. Those are shifted views of one copy with a border."""
     cells, place, size = x.transpose(x.order), x.order.index(axis), x.shape[axis]
-    shape = [*cells.shape[:place], size + 2, *cells.shape[place + 1 :]]
-    parts = [cells.narrow(place, 0, 1), cells, cells.narrow(place, size - 1, 1)]
-    padded = emit(Concat(place), parts, View.new(shape, x.dtype))
+    if place == x.rank - 1:
+        parts = [cells.narrow(place, 0, 1), cells, cells.narrow(place, size - 1, 1)]
+        padded = emit(Concat(place), parts, View.new([*cells.shape[:-1], size + 2], x.dtype))
+    else:  # one step, which moves whole runs
+        padded = gather(
+            cells, elementwise(lambda at: nearest_inside(at - 1, size), iota(size + 2)), axis=place
+        )
     shifted = (padded.narrow(place, shift, size).insert(place + 1, factor) for shift in range(3))
     slope, start, unit = (constant(part, dtype) for part in line)
     offsets = elementwise(

@@ -205,7 +205,7 @@ def in_tiles(
         return y + r * down if is_sliced else (y + r // 4 * down) * 4 + r % 4
 
     # `tiles` has the right operand as [stage][depth][column / 4]. With slices the left follows, as
-    # [depth / 4][row], and at the end their sums take the place of both.
+    # [depth / 4][row], padded to spread over the banks. At the end their sums take the place of both.
     right_quads = tile.depth * wide
     tiles = right.allocate(tile.shared_quads if is_sliced else tile.stages * right_quads, four)
     if not is_sliced:
@@ -221,7 +221,7 @@ def in_tiles(
         stage = step // tile.depth % tile.stages
         for row, packed in zip(left_rows, next_left, strict=True):
             if is_sliced:
-                tiles[right_quads + left_quad * tile.rows + row] = packed.cast(four)
+                tiles[right_quads + left_quad * (tile.rows + 1) + row] = packed.cast(four)
             else:
                 for lane, element in enumerate(lanes_of(packed.cast(four))):
                     lefts[stage, left_quad * 4 + lane, row] = element
@@ -232,7 +232,7 @@ def in_tiles(
         if is_sliced:
             for part in each(deep // tile.slices):
                 slot = own_slice + part * tile.slices
-                fours = [tiles[right_quads + slot * tile.rows + own_row(r)] for r in range(tile.thread_rows)]
+                fours = [tiles[right_quads + slot * (tile.rows + 1) + own_row(r)] for r in range(tile.thread_rows)]
                 for lane in 0, 1, 2, 3:
                     sums = multiplied(sums, [each_row[lane] for each_row in fours], slot * 4 + lane)
         else:

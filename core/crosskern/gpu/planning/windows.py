@@ -6,15 +6,16 @@ from ...ir.formulas import Constants
 from ...ir.graph import Node
 from ...ir.lowering import shared_lines
 from ...ir.primitives import Slide, Window
-from ...ir.sizes import Size, ceil_div, is_fixed, same
+from ...ir.sizes import Size, ceil_div, is_fixed, same, typical
 from ..device import Device
 from ..dispatch import Dispatch, Launch, is_vectorial
 from ..extras import is_long
 from ..kernels import windows as kernels
 from .basics import thread_per_strip
 
-_MOST_UNROLLED = 25  # taps
+_MOST_UNROLLED = 49  # taps
 _MOST_UNROLLED_IF_COMPACT = 9
+_BUSY = 128  # threads for each core, short of which they take fewer outputs each
 _FARTHEST_UNROLLED = 64  # cells, so that no constant offset overflows, which does not compile
 
 
@@ -41,6 +42,8 @@ def window_dispatch(node: Node, window: Window, tuned: bool, device: Device) -> 
     if tuned and sliding and reach <= _FARTHEST_UNROLLED and math.prod(taps) <= most:
         first = slides[sliding[0]]
         height = 2 if lanes > 1 and first.stride > 1 else 4
+        while height > 1 and typical(node.output.size) < _BUSY * device.cores * lanes * height:
+            height //= 2
         shape[sliding[0]] = ceil_div(first.outputs, height)
         function, own_sizes = kernels.unrolled_window, {"blocks": shape[sliding[0]]}
         rounds, strips = 0, height * math.prod(taps)

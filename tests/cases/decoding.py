@@ -30,4 +30,5 @@ def attend(*arguments, **form):
 CASES = [
     attend([301], 1, 300, heads=9, groups=3, size=64, packed=True, pairs=32).with_constants(),
     attend([7, 4], 1, 6, dtype="float16", local_window_size=3),
+    attend([19, 2], 1, 5, local_window_size=3, sliding_window_cache=1),
 ]

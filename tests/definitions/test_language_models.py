@@ -147,6 +147,51 @@ def test_group_query_attention(seed):
             assert_close(got[rows], wanted[rows], scale=30)
 
 
+def test_a_chunk_takes_every_position_that_it_is_given():
+    """Even where its lengths are those of a first prompt."""
+    inputs, attributes = step([5], 5, 8, pairs=8)
+    inputs |= dict(position_ids=np.int64([[3, 1, 4, 1, 5]]), query_seqlens=np.int32([5]))
+    proto, feeds = one_node("GroupQueryAttention", ATTENTION_INPUTS, inputs, "y keys values", **attributes)
+    assert_close(ck.load(proto, backend="reference").run(feeds)["y"], session_of(proto).run(None, feeds)[0])
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_windowed_cache(seed):
+    pick = random.Random(seed).choice
+    ends, count = pick([([3], 3), ([20], 20), ([3], 1), ([30, 2, 11], 1), ([17], 4), ([40], 15)])
+    window, spare = pick([1, 4]), pick([0, 1, 5])
+    inputs, attributes = step(
+        ends, count, window + spare, pairs=pick([0, 8]), local_window_size=window, sliding_window_cache=1
+    )
+    valid = pick([count, max(count - 1, 1)])
+    inputs |= pick([{}, dict(attention_bias=values(1, 4, count, max(ends))), dict(head_sink=values(4))])
+    inputs |= dict(query_seqlens=np.int32([valid] * len(ends))) if valid < count else {}
+    proto, feeds = one_node("GroupQueryAttention", ATTENTION_INPUTS, inputs, "y keys values", **attributes)
+    ours, theirs = ck.load(proto, backend="reference").run(feeds), session_of(proto).run(None, feeds)
+    assert_close(ours["y"][:, :valid], theirs[0][:, :valid], scale=30)
+    for name, wanted in zip(["keys", "values"], theirs[1:], strict=True):
+        assert ours[name].shape == wanted.shape
+        for item, end in enumerate(ends):
+            kept = end if end < window else window + (end - window) % (spare + 1)
+            assert_close(ours[name][item, :, :kept], wanted[item, :, :kept], scale=10)
+
+
+def test_a_windowed_cache_that_starts_empty_grows_until_it_holds_a_window():
+    inputs, attributes = step([12], 12, 0, pairs=8, local_window_size=4)
+    wanted, *_ = ck.ops.group_query_attention(**inputs, **attributes, backend="reference")
+    cache, start = [inputs["past_key"], inputs["past_value"]], 0
+    for end, rows in (2, 2), (3, 3), (5, 5), (6, 5), (7, 5), (11, 5), (12, 5):
+        fed = inputs | {name: inputs[name][:, start:end] for name in ("query", "key", "value")}
+        fed |= dict(seqlens_k=np.int32([end - 1]), total_sequence_length=np.int32(end))
+        fed |= dict(past_key=cache[0], past_value=cache[1])
+        y, *cache = ck.ops.group_query_attention(
+            **fed, **attributes, sliding_window_cache=True, backend="reference"
+        )
+        assert_close(y, wanted[:, start:end], scale=10)
+        assert cache[0].shape[2] == rows
+        start = end
+
+
 def test_queries_and_keys_are_normalised_before_they_are_rotated():
     """ONNX Runtime's CPU provider refuses these inputs."""
     inputs, attributes = step([9], 1, 8, pairs=8)

@@ -8,7 +8,7 @@ from ...ir.dtypes import FLOAT16, FLOAT32, INT32, INT64
 from ...ir.errors import InvalidArgument, Unsupported
 from ...ir.expressions import Expr, constant, maximum, minimum, operand, select, total
 from ...ir.primitives import Attention, Concat, Matmul, Softmax
-from ...ir.sizes import Size, agree, larger, same
+from ...ir.sizes import Shape, Size, agree, larger, same, smaller
 from ...ir.views import View
 from ..builder import current, elementwise, emit, filled, iota, note, read, reshaped, rounded
 from ..operator import operator
@@ -37,6 +37,7 @@ class _Cache:
     count: Size  # of the new tokens, with their padding
     starts: View | None = None  # [batch, 1], of those tokens; None if they all follow the whole past
     ends: View | None = None
+    is_chunked: bool = False  # then `used` is only a bound, which does not tell a first prompt
 
     def positions(self) -> View:
         """Of the new tokens: `[batch or 1, count]`."""
@@ -70,20 +71,64 @@ class _Cache:
         )
 
 
+def _slid(
+    cache: _Cache, window: int, pasts: list[View], fresh: list[View], bias: View | None
+) -> tuple[_Cache, list[View], View | None, list[View]]:
+    """For a cache that keeps its size. When it is full, it drops all that the window no longer needs.
+
+    Returns the new tokens' places after its rows, all the keys and values, their bias, and the next cache.
+    """
+    assert cache.starts is not None and cache.ends is not None
+    rows, stride = constant(cache.past, INT32), constant(cache.past - window + 1, INT32)
+
+    def dropped(length: Expr) -> Expr:
+        return (maximum(length - rows, 0) + stride - 1) / stride * stride
+
+    starts, ends = (
+        elementwise(lambda at, start: at - dropped(start), view, cache.starts)
+        for view in (cache.starts, cache.ends)
+    )
+    held = _Cache(cache.past, smaller(cache.used, cache.past + cache.count), cache.count, starts, ends)
+    joined = [held.extended(*pair) for pair in zip(pasts, fresh, strict=True)]
+    last = joined[0].shape[2]
+    sources = elementwise(
+        lambda row, start, end: nearest_inside(row.cast(INT32) + dropped(end) - dropped(start), last),
+        iota(cache.past),
+        cache.starts,
+        cache.ends,
+    )
+    sources = sources.insert(1).insert(3).broadcast(pasts[0].shape)
+    if bias is not None:
+        columns = elementwise(
+            lambda key, start: nearest_inside(key.cast(INT32) + dropped(start), cache.used),
+            iota(held.used),
+            cache.starts,
+        )
+        outer = pasts[0].shape[0], *bias.shape[1:3]
+        columns = columns.insert(1).insert(1).broadcast([*outer, held.used])
+        bias = take_along(bias.broadcast([*outer, cache.used]), columns, 3)
+    return held, joined, bias, [take_along(view, sources, 2) for view in joined]
+
+
 def _cache(
-    past: Size, shape: tuple[Size, Size], seqlens_k: View, total_length: View, query_seqlens: View | None
+    past: Size,
+    shape: tuple[Size, Size],
+    seqlens_k: View,
+    total_length: View,
+    query_seqlens: View | None,
+    slides: bool,
 ) -> _Cache:
     """Reads the lengths, so that one which overruns the cache is refused before anything is touched."""
     batch, count = shape
     seqlens_k = reshaped(seqlens_k, [batch]) if agree(seqlens_k.size, batch) else seqlens_k
     require_shape("seqlens_k", seqlens_k, [batch])
     used = read(single("total_sequence_length", total_length)).item()
-    if used < count:
+    if used < count and not (slides and query_seqlens and used > 0):
         raise InvalidArgument(f"total_sequence_length is {used}; expected at least the {count} new tokens")
     if current().stand_in:  # `infer` has no lengths, and no shape depends on them
         return _Cache(past, used, count, seqlens_k.insert(1), seqlens_k.insert(1))
     ends = [last + 1 for last in read(seqlens_k).tolist()]
-    if query_seqlens is None and used == past + count and all(end == used for end in ends):
+    if not (slides or query_seqlens) and used == past + count and all(end == used for end in ends):
         return _Cache(past, past + count, count)
 
     if query_seqlens is None:
@@ -99,14 +144,14 @@ def _cache(
             )
         if not 0 <= new <= min(end, count):
             raise InvalidArgument(f"query_seqlens holds {new}; expected 0 to {min(end, count)}")
-        if end - new > past or end - new + count > max(past, used):
+        if not slides and (end - new > past or end - new + count > max(past, used)):
             raise InvalidArgument(
                 f"seqlens_k holds {end - 1}, which puts {end - new} tokens before the {count} new ones; "
                 f"expected no more than the cache holds, with {past} rows in and {max(past, used)} out"
             )
     stops = elementwise(lambda last: last + 1, seqlens_k)
     starts = elementwise(lambda end, new: maximum(end - new, 0), stops, valid)
-    return _Cache(past, used, count, starts.insert(1), stops.insert(1))
+    return _Cache(past, used, count, starts.insert(1), stops.insert(1), query_seqlens is not None)
 
 
 def _heads(query: View, key: View | None, value: View | None, heads: int, groups: int) -> list[View]:
@@ -138,7 +183,7 @@ def _rotated(
     (positions, pairs), (batch, _, count, _) = cos.shape, views[0].shape
     if ids is not None:
         require_shape("position_ids", ids, [batch, count])
-        if cache.used == count:  # a first prompt goes on from the very first one
+        if not cache.is_chunked and cache.used == count:  # a first prompt goes on from the very first one
             ids = elementwise(Expr.__add__, ids.narrow(0, 0, 1).narrow(1, 0, 1), iota(count))
         # A Gather would take a negative one from the end.
         ids = elementwise(lambda at: select(at < 0, constant(positions, INT64), at), ids)
@@ -157,6 +202,13 @@ def _rotated(
         return views
     options = {"interleaved": interleaved, "rotary_embedding_dim": 2 * int(pairs)}
     return [rotary_embedding(view, cos, sin, ids, **options) for view in views]  # type: ignore[arg-type]
+
+
+def _bias(bias: View, shape: Shape) -> View:
+    """With four axes, and no columns to spare."""
+    bias = bias.narrow(3, 0, shape[3]) if bias.rank == 4 and bias.shape[3] > shape[3] else bias
+    require_broadcast("attention_bias", bias, shape)
+    return bias.broadcast([*[1] * (4 - bias.rank), *bias.shape])
 
 
 @operator("com.microsoft::GroupQueryAttention")
@@ -203,9 +255,10 @@ def group_query_attention(
     cache is `[batch, kv_num_heads, rows, size]`. `seqlens_k` has each item's last position, with the new
     tokens, and `total_sequence_length` the largest count of them all; both are required. A query sees the
     last `local_window_size` keys. With `qk_output`, the scores (1) or the weights (2) are returned too.
+    With `sliding_window_cache`, a cache that holds a window stops growing, and drops its oldest rows instead.
     """
-    if sliding_window_cache or k_scale or v_scale or {k_quant_type, v_quant_type} != {"NONE"}:
-        raise Unsupported("a quantized or windowed cache is not supported; export the model with a plain one")
+    if k_scale or v_scale or {k_quant_type, v_quant_type} != {"NONE"}:
+        raise Unsupported("a quantized cache is not supported; export the model with a plain one")
     if seqlens_k is None or total_sequence_length is None:
         raise InvalidArgument("seqlens_k or total_sequence_length is missing; expected both")
     for names, pair in (
@@ -218,6 +271,10 @@ def group_query_attention(
         raise InvalidArgument(
             f"local_window_size is {local_window_size}; expected -1, or if causal 1 or more"
         )
+    if sliding_window_cache and local_window_size == -1:
+        raise InvalidArgument("sliding_window_cache is set; expected a local_window_size")
+    if sliding_window_cache and qk_output:
+        raise Unsupported("qk_output is not supported with sliding_window_cache")
     queries, keys, values = _heads(query, key, value, num_heads, kv_num_heads)
     batch, _, count, size = queries.shape
     rows = past_key.shape[-2] if past_key and past_key.rank > 1 else 0
@@ -229,7 +286,9 @@ def group_query_attention(
         return past and View(past.buffer, shape, past.strides, past.offset)
 
     past_key, past_value = checked("past_key", past_key), checked("past_value", past_value)
-    cache = _cache(rows, (batch, count), seqlens_k, total_sequence_length, query_seqlens)
+    # ONNX Runtime refuses fewer rows than the window. Here they grow, so that any cache may start empty.
+    slides = sliding_window_cache and rows >= local_window_size
+    cache = _cache(rows, (batch, count), seqlens_k, total_sequence_length, query_seqlens, slides)
     if q_norm_weight and k_norm_weight:
         for name, weight in ("q_norm_weight", q_norm_weight), ("k_norm_weight", k_norm_weight):
             require_shape(name, weight, [size])
@@ -239,15 +298,21 @@ def group_query_attention(
         queries, keys = _rotated(
             [queries, keys], cos_cache, sin_cache, position_ids, cache, rotary_interleaved
         )
-    keys, values = cache.extended(past_key, keys), cache.extended(past_value, values)
+    bias = attention_bias and _bias(attention_bias, (batch, num_heads, count, cache.used))
+    if slides and past_key and past_value:
+        cache, (keys, values), bias, presents = _slid(
+            cache, local_window_size, [past_key, past_value], [keys, values], bias
+        )
+    else:
+        keys, values = presents = [cache.extended(past_key, keys), cache.extended(past_value, values)]
     if head_sink is not None:
         require_shape("head_sink", head_sink, [num_heads])
     elif smooth_softmax == 1:
         head_sink = rounded(0, query.dtype).insert(0)
     note(scale=(scale := scale or 1 / math.sqrt(int(size) or 1)))
-    rule = _Scoring(scale, softcap, causal, local_window_size, attention_bias, head_sink)
+    rule = _Scoring(scale, softcap, causal, local_window_size, bias, head_sink)
     y, *shown = _attended(queries, keys, values, cache, rule, qk_output)
-    return reshaped(y.move(1, 2), [batch, count, num_heads * size]), keys, values, *shown
+    return reshaped(y.move(1, 2), [batch, count, num_heads * size]), *presents, *shown
 
 
 @dataclass(frozen=True)
@@ -266,9 +331,6 @@ def _attended(
     (batch, heads, count, size), groups, used = queries.shape, keys.shape[1], cache.used
     members, dtype = heads // groups, queries.dtype
     keys, values, places, bias = keys.narrow(2, 0, used), values.narrow(2, 0, used), cache.places(), rule.bias
-    if bias is not None:
-        bias = bias.narrow(3, 0, used) if bias.rank == 4 and bias.shape[3] > used else bias
-        require_broadcast("attention_bias", bias, (batch, heads, count, used))
     if rule.sinks is not None:
         zero = filled(constant(0, dtype))
         keys, values = (pad(view, (0, 1), zero, (2,)) for view in (keys, values))

@@ -10,6 +10,7 @@ This script needs jinja2 and tokenizers. CROSSKERN_BACKEND chooses the backend.
 """
 
 import json
+import re
 import sys
 import time
 from collections.abc import Iterator
@@ -28,12 +29,23 @@ MOST_TOKENS = 200
 
 
 def prompt_for(folder: Path, question: str) -> str:
-    """In the model's own format for a chat."""
+    """In the model's own format for a chat. A model that has none goes on from the question."""
     settings = json.loads((folder / "tokenizer_config.json").read_text("utf-8"))
-    template = (folder / "chat_template.jinja").read_text("utf-8")
+    # Older releases of transformers save the template among the settings, and a token as a record.
+    path = folder / "chat_template.jinja"
+    template = path.read_text("utf-8") if path.exists() else settings.get("chat_template")
+    tokens = {
+        name: token["content"] if isinstance(token, dict) else token
+        for name, token in settings.items()
+        if name.endswith("_token") and token
+    }
+    if not template:
+        return str(tokens.get("bos_token", "")) + question
+    # Templates count on these additions to Jinja. A generation block only marks text for training.
+    template = re.sub(r"({%-?\s*(?:end)?)generation\b", r"\1with", template)
     return (
-        SandboxedEnvironment(trim_blocks=True, lstrip_blocks=True)
-        .from_string(template, {name: text for name, text in settings.items() if name.endswith("_token")})
+        SandboxedEnvironment(trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"])
+        .from_string(template, tokens | {"strftime_now": time.strftime})
         .render(messages=[{"role": "user", "content": question}], add_generation_prompt=True)
     )
 
@@ -70,10 +82,10 @@ def main() -> None:
     )
     prompt = tokenizer.encode(prompt_for(folder, question), add_special_tokens=False).ids
 
-    times = []
+    times, most = [], min(MOST_TOKENS, config["context_length"] - len(prompt))
     for token in greedy(model, config["decoder"], prompt):
         times.append(time.perf_counter())
-        if token in np.ravel(config["eos_token_id"]) or len(times) > MOST_TOKENS:
+        if token in np.ravel(config["eos_token_id"]) or len(times) > most:
             break
         print(stream.step(tokenizer, token) or "", end="", flush=True)
     print()

@@ -2,9 +2,12 @@
 
 import importlib.util
 import itertools
+import json
+import time
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import crosskern as ck
 from bench.networks import llama
@@ -43,6 +46,22 @@ def test_the_chat_example_decodes_as_onnx_runtime_does(backend):
     ):
         assert token == expected
         assert_close(model.run(feeds)["logits"], session.run(["logits"], feeds)[0], scale=10)
+
+
+@pytest.mark.parametrize(
+    ("template", "expected"),
+    [
+        (None, "<s>Hi"),
+        ("{{ bos_token }}[{{ messages[0].content }}]{{ pad_token }}", "<s>[Hi]"),
+        ("{% for m in messages * 2 %}{{ m.role }}{% break %}{% endfor %}", "user"),
+        ("a {%- generation %}b{% endgeneration %}{{ add_generation_prompt }}", "abTrue"),
+        ("{{ strftime_now('%C') }}", time.strftime("%C")),
+    ],
+)
+def test_the_chat_example_reads_templates_as_transformers_does(template, expected, tmp_path):
+    settings = dict(chat_template=template, bos_token={"content": "<s>"}, pad_token=None)
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(settings))
+    assert example("chat").prompt_for(tmp_path, "Hi") == expected
 
 
 def test_the_lengths_are_read_back_once_for_all_layers():

@@ -266,7 +266,7 @@ def test_external_data_is_not_read_from_outside_the_folder(tmp_path):
 @pytest.mark.parametrize(
     ("shape", "error", "mention"),
     [
-        ([3, 5], ck.InvalidArgument, "does not match its shape"),
+        ([3, 5], ck.InvalidArgument, r"does not match its shape .* size 12 into shape \(3,5\)$"),
         ([2**20, 2**19], ck.InvalidArgument, "does not match its shape"),
         ([3, -1], ck.InvalidArgument, "negative"),
         ([2**30, 2**30], ck.Unsupported, "limits"),

@@ -61,7 +61,8 @@ def as_stored(tensor: onnx.TensorProto | onnx.SparseTensorProto, weights: Weight
         array = numpy_helper.to_array(tensor) if raw is None else raw.view(dtype).reshape(tensor.dims)
         return pages.original(as_array("it", array))
     except ValueError as error:
-        raise InvalidArgument(f"its data does not match its shape {list(tensor.dims)}: {error}") from None
+        reason = str(error).partition(" Failed to reshape")[0]  # onnx goes on to blame the message's type
+        raise InvalidArgument(f"its data does not match its shape {list(tensor.dims)}: {reason}") from None
 
 
 def _densified(tensor: onnx.SparseTensorProto, weights: Weights) -> Array:

@@ -192,6 +192,15 @@ def test_a_windowed_cache_that_starts_empty_grows_until_it_holds_a_window():
         start = end
 
 
+@pytest.mark.parametrize("options", [{}, dict(local_window_size=4, sliding_window_cache=1)])
+def test_no_new_tokens_leave_the_cache_as_it_is(options):
+    inputs, attributes = step([6, 4], 0, 6, **options)
+    y, keys, _ = ck.ops.group_query_attention(**inputs, **attributes, backend="reference")
+    assert y.shape == (2, 0, 64)
+    assert_equal(keys[0], inputs["past_key"][0])
+    assert_equal(keys[1, :, :4], inputs["past_key"][1, :, :4])
+
+
 def test_queries_and_keys_are_normalised_before_they_are_rotated():
     """ONNX Runtime's CPU provider refuses these inputs."""
     inputs, attributes = step([9], 1, 8, pairs=8)

@@ -60,9 +60,11 @@ class _Cache:
             output = View.new([batch, heads, self.used, size], fresh.dtype)
             return fresh if past is None else emit(Concat(2), [past, fresh], output)
         rows, zero = larger(self.past, self.used), filled(constant(0, fresh.dtype))
+        if count == 0:  # there is no nearest token to take
+            fresh = zero.broadcast([batch, heads, 1, size])
         tokens = elementwise(lambda row, start: row.cast(INT32) - start, iota(rows), self.starts)
         tokens = tokens.insert(1).insert(3)
-        nearest = elementwise(lambda token: nearest_inside(token, count), tokens)
+        nearest = elementwise(lambda token: nearest_inside(token, fresh.shape[2]), tokens)
         return elementwise(
             lambda token, old, new: select(token < 0, old, select(token < constant(count, INT32), new, 0)),
             tokens,

@@ -21,7 +21,7 @@ from ..ir.views import View
 from .blueprint import Blueprint
 from .dispatch import THREADS, Dispatch, Launch
 from .kernels import probes
-from .pieces import Host, Linked, wait
+from .pieces import Host, Linked
 from .tiles import Speeds
 
 _METHOD = 1  # a change to the probes or to `Speeds` needs another number
@@ -97,7 +97,7 @@ class _Probe:
         samples = []
         for _ in range(_SAMPLES):
             start = time.perf_counter()
-            wait(self._linked.host.gpu, run([], True)[0])
+            run([], False)
             samples.append(time.perf_counter() - start)
         return min(samples)
 

@@ -86,7 +86,9 @@ def _batch_normalization_7(
     return batch_normalization(rows, *flats, epsilon=epsilon).split(1, x.shape[1:])
 
 
-def _mean(term: Expr, operands: Sequence[View], count: int, then: Callable[[Expr], Expr] = lambda e: e) -> View:
+def _mean(
+    term: Expr, operands: Sequence[View], count: int, then: Callable[[Expr], Expr] = lambda e: e
+) -> View:
     """Over the last `count` axes. The last goes first, since the others need not lie with it in memory."""
     x = operands[0]
 
@@ -96,7 +98,9 @@ def _mean(term: Expr, operands: Sequence[View], count: int, then: Callable[[Expr
     if count == 1:
         return fold_together(operands, [x.rank - 1], [Fold("sum", term)], then(of(x.shape[-1])))
     along_last = Reduce((Fold("sum", term),), of(x.shape[-1]), spreads=False)
-    lines = emit(along_last, [v.broadcast(x.shape) for v in operands], View.new([*x.shape[:-1], 1], term.dtype))
+    lines = emit(
+        along_last, [v.broadcast(x.shape) for v in operands], View.new([*x.shape[:-1], 1], term.dtype)
+    )
     fold, result = Fold("sum", operand(0, term.dtype)), then(of(product(x.shape[-count:-1])))
     return fold_together([lines], range(x.rank - count, x.rank), [fold], result)
 

@@ -16,7 +16,7 @@ def multiply_adds(out: Strided, x: Strided, *, rounds: Int) -> None:
     factor = as_quad(x[Place((4 * thread(),), 4)])
     sums = [factor + n for n in range(QUADS)]
     for _ in range(rounds):
-        sums = [muladd(factor, factor, total) for total in sums]
+        sums = [muladd(total, factor, factor) for total in sums]
     out[Place((4 * thread(),), 4)] = lanes_of(sum(sums[1:], sums[0]))
 
 

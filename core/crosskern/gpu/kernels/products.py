@@ -232,7 +232,9 @@ def in_tiles(
         if is_sliced:
             for part in each(deep // tile.slices):
                 slot = own_slice + part * tile.slices
-                fours = [tiles[right_quads + slot * (tile.rows + 1) + own_row(r)] for r in range(tile.thread_rows)]
+                fours = [
+                    tiles[right_quads + slot * (tile.rows + 1) + own_row(r)] for r in range(tile.thread_rows)
+                ]
                 for lane in 0, 1, 2, 3:
                     sums = multiplied(sums, [each_row[lane] for each_row in fours], slot * 4 + lane)
         else:

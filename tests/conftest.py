@@ -1,11 +1,14 @@
 """Fixtures that name a backend, the settings of Hypothesis, and which tests are the exhaustive ones."""
 
+import math
 import os
 import zlib
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from crosskern.gpu import calibration
+from crosskern.gpu.tiles import Speeds
 from tests import pocl, variants
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -23,6 +26,16 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def steady_speeds(host, calibrated=calibration.calibrated):
+    """A busy CPU measures differently each time, and would give each run of the tests other kernels."""
+    if not host.gpu.is_software:
+        return calibrated(host)
+    return Speeds(16, 1 / 64, math.inf if host.gpu.compact else 1 / 32, 1 / 16, 1 / 4, 215)
+
+
+calibration.calibrated = steady_speeds
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -22,7 +22,7 @@ from tests.arrays import integers
 
 @pytest.mark.parametrize("tile", tiles.TILES)
 def test_every_tile_is_right(gpu, tile, monkeypatch):
-    monkeypatch.setattr(products, "tiles_within", lambda _: (tile,))
+    monkeypatch.setattr(products, "tiles_within", lambda *_: (tile,))
 
     def both(x, w, a, b):
         return ck.ops.relu(ck.ops.conv(x, w, pads=1, strides=(1, 2), group=2)), ck.ops.matmul(a, b) + 1

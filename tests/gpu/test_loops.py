@@ -36,7 +36,7 @@ def test_more_weights_than_a_core_should_read_take_repeated_dispatches(gpu, monk
     model = ck.load(proto := recurrent.layers("LSTM", 8, 1, 1), backend=gpu)
     assert_right(model, proto, values(9, 1, 8))
     assert forms_used(model) == {1}
-    short, long = (values(steps, selection.named(gpu).gpu.cores + 1, 8) for steps in (9, 200))
+    short, long = (values(steps, selection.named(gpu).gpu.speeds.cores + 1, 8) for steps in (9, 200))
     for x in short, long:
         assert_right(model, proto, x)
     assert forms_used(model) == {0, 1}

@@ -37,7 +37,7 @@ def name(tile):
 
 @pytest.mark.parametrize("tile", tiles.MATRIX_TILES, ids=name)
 def test_every_tile_is_right(units, tile, monkeypatch):
-    monkeypatch.setattr(products, "matrix_tiles_within", lambda _: (tile,))
+    monkeypatch.setattr(products, "tiles_within", lambda *_: (tile,))
 
     def two(x, w, a, b, c):
         return ops.relu(ops.conv(x, w, pads=1, strides=(1, 2), group=2)), ops.matmul(a, b) + c
@@ -53,9 +53,7 @@ def test_every_tile_is_right(units, tile, monkeypatch):
 
 
 def test_the_plain_form_is_also_wgsl(monkeypatch):
-    monkeypatch.setattr(
-        products, "matrix_tiles_within", lambda _: (tiles.MatrixTile(32, 32, 16, 16, 32, 3, 1, 1, 1),)
-    )
+    monkeypatch.setattr(products, "tiles_within", lambda *_: (tiles.MatrixTile(32, 32, 16, 16, 32, 128, 3),))
     inputs = halves(37, 72), halves(72, 40)
     assert_equal(
         *both(lambda a, b: a @ b, variants.register("webgpu-matrices"), *inputs, kernel="matrix_product")
@@ -87,9 +85,9 @@ def test_packed_weights(units, form):
     assert_equal(*results)
 
 
-@pytest.mark.parametrize("tile", [*filter(low_bits._unpacks_evenly, tiles.MATRIX_TILES)], ids=name)
+@pytest.mark.parametrize("tile", low_bits.MATRIX_TILES, ids=name)
 def test_every_tile_unpacks_weights(units, tile, monkeypatch):
-    monkeypatch.setattr(low_bits, "matrix_tiles_within", lambda _: (tile,))
+    monkeypatch.setattr(low_bits, "tiles_within", lambda *_: (tile,))
     operands, attributes = weights(616, 267, dtype="float16", zero_points="floats")
     results = both(
         lambda x: ops.matmul_nbits(x, *operands, **attributes),

@@ -26,7 +26,7 @@ def tuned(monkeypatch):
 
 @pytest.mark.parametrize("tile", tiles.TILES, ids=lambda tile: f"{tile.rows}x{tile.columns}x{tile.threads}")
 def test_webgpu_has_every_tile_with_a_long_epilogue(tile, monkeypatch):
-    monkeypatch.setattr(products, "tiles_within", lambda _: (tile,))
+    monkeypatch.setattr(products, "tiles_within", lambda *_: (tile,))
     w, bias = values(36, 12, 3, 3) / 8, values(36)
     assert_agrees(
         lambda x, r: ops.gelu(ops.conv(x, w, bias, pads=1)) + r, values(2, 12, 9, 7), values(2, 36, 9, 7)

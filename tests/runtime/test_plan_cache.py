@@ -110,7 +110,8 @@ def test_a_gpu_with_other_limits_has_its_own_plan_and_a_split_one_is_not_kept(pa
     for x, count in (X, 1), (X, 1), (large, 2), (large, 3):
         assert_close(run(path, x, name), x @ weights(0), scale=50)
         assert len(builds) == count
-    monkeypatch.setattr(selection.named(name).gpu, "cores", 3)
+    device = selection.named(name).gpu
+    monkeypatch.setattr(device, "_speeds", device.speeds._replace(cores=3))
     run(path, X, name)
     assert len(builds) == 4
 

@@ -20,11 +20,12 @@ from crosskern.ir.dtypes import Array
 from crosskern.ir.errors import BackendUnavailable
 
 from .barriers import with_plain_barriers
-from .printer import OpenClC
+from .printer import ALIGNMENT, OpenClC
 from .transfers import Transfers
 
 _MOST_BINDINGS = 16  # each takes 8 bytes of a kernel's arguments
-_MOST_SHARED_BYTES = 48 << 10  # no tile needs more
+_MOST_SHARED_BYTES = 48 << 10  # only tiles for matrix units need more
+_MATRIX_SHARED_BYTES = 96 << 10
 
 # NVIDIA's compiler has a remark on every kernel.
 warnings.filterwarnings("ignore", category=cl.CompilerWarning)
@@ -77,10 +78,11 @@ class Device(device.Device):
         super().__init__(description, most_bytes or adapter.max_mem_alloc_size)
         self.driver = adapter.driver_version
         self.is_software = bool(adapter.type & cl.device_type.CPU)
-        self.cores = adapter.max_compute_units
+        self.most_threads = min(adapter.max_work_group_size, adapter.max_work_item_sizes[0])
         self.shared_bytes = min(adapter.local_mem_size, _MOST_SHARED_BYTES)
         if "cl_nv_device_attribute_query" in adapter.extensions and adapter.compute_capability_major_nv >= 8:
             self.matrix_units = Units
+            self.shared_bytes -= ALIGNMENT  # which the driver puts after a variable of its own
         self.most_bindings = _MOST_BINDINGS
         self.most_parameters = (adapter.max_parameter_size - 8 * _MOST_BINDINGS) // 4 - 1
 
@@ -90,6 +92,16 @@ class Device(device.Device):
         # Events cost every launch some time, so they have a queue of their own.
         self._timed = cl.CommandQueue(self._context, properties=cl.command_queue_properties.PROFILING_ENABLE)
         atexit.register(self._close)
+        if self.matrix_units is Units and self._takes(_MATRIX_SHARED_BYTES):
+            self.shared_bytes = _MATRIX_SHARED_BYTES
+
+    def _takes(self, shared_bytes: int) -> bool:
+        """NVIDIA's drivers report 48 KiB. The newer ones let a kernel have all that the card has."""
+        source = f"kernel void run() {{ volatile local char a[{shared_bytes}]; a[get_local_id(0)] = 0; }}"
+        with suppress(cl.Error):
+            cl.Program(self._context, source).build().run(self.queue, (1,), (1,)).wait()
+            return True
+        return False
 
     @property
     def queue(self) -> Any:

@@ -49,6 +49,11 @@ static float power(float base, float exponent) {
     return result;
 }
 
+static i32 byte_dot(uint a, uint b) {
+    const int4 products = convert_int4(as_char4(a)) * convert_int4(as_char4(b));
+    return products.x + products.y + products.z + products.w;
+}
+
 static i64 whole_power(long base, long exponent) {
     if (exponent < 0 && base != 1 && base != -1) return 0;
     ulong result = 1;

@@ -21,6 +21,8 @@ from crosskern.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT32, DType
 from crosskern.ir.errors import MOST_SITES
 from crosskern.ir.expressions import Expr
 
+ALIGNMENT = 128  # of shared arrays: NVIDIA fetches into one that is off a cache line at half the speed
+
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}
 _ARITHMETIC = {"add": "+", "sub": "-", "mul": "*"}
 _BITWISE = {"and": "&", "or": "|", "xor": "^"}
@@ -94,7 +96,7 @@ class OpenClC(Printer):
             for memory in self.scratch:
                 array = f"{_stored(memory.dtype)} {self.name(memory)}[{memory.size}]"
                 self.line(
-                    f"local {array} __attribute__((aligned(16)));"
+                    f"local {array} __attribute__((aligned({ALIGNMENT})));"
                     if memory.space == "shared"
                     else f"{array};"
                 )
@@ -196,7 +198,12 @@ class OpenClC(Printer):
         op, dtype, a, b = expr.op, expr.arguments[0].dtype, arguments[0], arguments[-1]
         match op:
             case "select":
-                return _choice(*arguments)
+                # Both sides are computed first, or the compiler may branch, and then overlaps no lanes.
+                return _choice(
+                    a, *(self.held(t, expr.dtype) if isinstance(t, Compound) else t for t in arguments[1:])
+                )
+            case "byte_dot":
+                return f"byte_dot({a}, {b})"
             case "cast":
                 return self._cast(a, dtype, expr.dtype)
             case "bitcast":

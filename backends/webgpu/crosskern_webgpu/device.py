@@ -77,7 +77,9 @@ class Device(device.Device):
         super().__init__(f"{info['device']} ({info['backend_type']})", most_bytes)
         self.driver = info["description"]
         self.is_software = info["adapter_type"] == "CPU"
-        self.cores = 132 if info["adapter_type"] == "DiscreteGPU" else 16  # WebGPU does not say
+        self.most_threads = min(
+            self.limits["max-compute-" + n] for n in ("invocations-per-workgroup", "workgroup-size-x")
+        )
         self.shared_bytes = self.limits["max-compute-workgroup-storage-size"]
         self.most_bindings = self.limits["max-storage-buffers-per-shader-stage"]
         if "llvmpipe" in info["device"]:  # Mesa's software driver silently ends a thread's loops there

@@ -4,6 +4,8 @@ import logging
 import sys
 from importlib import import_module
 
+from .header import import_library
+
 
 def import_wgpu() -> None:
     """wgpu insists on making the logger, in a class of its own. The program's then becomes the same one."""
@@ -22,3 +24,4 @@ def import_wgpu() -> None:
 
 
 import_wgpu()
+import_library()

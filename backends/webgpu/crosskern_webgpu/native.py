@@ -5,7 +5,9 @@ run-time checks. pyproject.toml pins the versions that this is known to work wit
 """
 
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from itertools import repeat
 from typing import Any
 
@@ -17,6 +19,10 @@ from wgpu.backends.wgpu_native._api import libf as checked  # raises the errors 
 from crosskern.gpu import host
 from crosskern.gpu.buffers import Copy
 from crosskern.ir.dtypes import Array
+
+_LEAST_HANDED_OVER = 32  # dispatches: fewer are finished before a thread would have woken
+
+_finisher = ThreadPoolExecutor(1, "crosskern")
 
 
 class Pass:
@@ -74,7 +80,22 @@ def encode(
     device: Any, before: Iterable[Copy] = (), work: Pass | None = None, after: Iterable[Copy] = ()
 ) -> Any:
     """A command buffer, to be submitted once at most: copies, one compute pass, and copies."""
-    encoder = checked.wgpuDeviceCreateCommandEncoder(device._internal, ffi.NULL)
+    return _finished(device, _recorded(device, before, work, after))
+
+
+def encode_ahead(device: Any, work: Pass, after: Iterable[Copy]) -> Callable[[], Any]:
+    """Finishing many commands takes twice as long as recording them. Another thread makes that call."""
+    encoder = _recorded(device, (), work, after)
+    if len(work.dispatches) >= _LEAST_HANDED_OVER:
+        with suppress(RuntimeError):  # a pool takes no work once the main thread has ended
+            return _finisher.submit(_finished, device, encoder).result
+    commands = _finished(device, encoder)
+    return lambda: commands
+
+
+def _recorded(device: Any, before: Iterable[Copy], work: Pass | None, after: Iterable[Copy]) -> Any:
+    handle = checked.wgpuDeviceCreateCommandEncoder(device._internal, ffi.NULL)
+    encoder = ffi.gc(handle, lib.wgpuCommandEncoderRelease)
 
     def copy(copies: Iterable[Copy]) -> None:
         for source, start, target, offset, size in copies:
@@ -82,15 +103,16 @@ def encode(
                 encoder, source._internal, start, target._internal, offset, size
             )
 
-    try:
-        copy(before)
-        if work and work.dispatches:
-            work.record(encoder)
-        copy(after)
-        # An error in any command surfaces here.
-        return GPUCommandBuffer("", checked.wgpuCommandEncoderFinish(encoder, ffi.NULL), device)
-    finally:
-        lib.wgpuCommandEncoderRelease(encoder)
+    copy(before)
+    if work and work.dispatches:
+        work.record(encoder)
+    copy(after)
+    return encoder
+
+
+def _finished(device: Any, encoder: Any) -> Any:
+    """An error in any command surfaces here."""
+    return GPUCommandBuffer("", checked.wgpuCommandEncoderFinish(encoder, ffi.NULL), device)
 
 
 def write(device: Any, buffer: Any, offset: int, data: Array) -> None:

@@ -318,6 +318,8 @@ class Wgsl(Printer):
                 )
             case "pair":
                 return f"Long(bitcast<u32>(i32({a})), bitcast<u32>(i32({b})))"
+            case "byte_dot":
+                return self.call("dot4I8Packed", arguments)
             case "quad":
                 return self._quad(expr.dtype.base, arguments)
             case "lane":

@@ -1,6 +1,6 @@
 """A run is one pass and one submit, unless it takes long. While many steps run, their next run is encoded."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,7 +37,7 @@ class _Encoded:
 
     premises: tuple[object, ...]  # it serves any run that has the same
     earlier: list[native.Pass]  # of all submits but the last, which are encoded in turn
-    commands: Any  # of the last
+    commands: Callable[[], Any]  # of the last, once they are ready
     tensors: dict[int, Held]  # by place: the outputs, if they stay on the device
 
 
@@ -79,7 +79,7 @@ class WebGpuProgram(program.GpuProgram[Device]):
             if number % _MOST_QUEUED == _MOST_QUEUED - 1:
                 self.device.fetch([])
             self._aim(job.schedule.submits[number + 1][0])
-        native.submit(device, [*before, run.commands, *after])
+        native.submit(device, [*before, run.commands(), *after])
         # A decoder's next token has another shape, and mostly the same premises.
         if (
             (job.is_repeat or self.in_place)
@@ -123,7 +123,7 @@ class WebGpuProgram(program.GpuProgram[Device]):
             passes = self._passes(attached, job.schedule, buffers, passing)
         *earlier, last = passes.submits
         return _Encoded(
-            premises, earlier, native.encode(self.device.handle, (), last, out + leaving), outputs
+            premises, earlier, native.encode_ahead(self.device.handle, last, out + leaving), outputs
         )
 
     def _passes(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -43,12 +44,14 @@ def _cacheable(
     source: object, backend: str | None, fast: bool, bound: int
 ) -> tuple[Snapshot, list[Target]] | None:
     """Any error here comes again as the model is read, in better words."""
-    with suppress(Error, OSError, TypeError, ValueError):
-        candidates = selection.targets(selection.requested(backend), None, fast)
+    with suppress(Error, OSError, RuntimeError, TypeError, ValueError), ThreadPoolExecutor(1) as pool:
         # An entry may hold the weights twice, and should leave room for others.
         files = Snapshot(source, bound // 4)
-        is_pipe = files.path and not files.path.is_file()
-        if all(target.backend.fingerprint() for target in candidates) and not is_pipe and files.keep():
+        if files.path and not files.path.is_file():  # a pipe can be read only once
+            return None
+        is_kept = pool.submit(files.keep)  # while a GPU starts
+        candidates = selection.targets(selection.requested(backend), None, fast)
+        if all(target.backend.fingerprint() for target in candidates) and is_kept.result():
             return files, candidates
     return None
 

@@ -25,7 +25,7 @@ from ..ir.primitives import (
     Window,
 )
 from ..ir.sizes import Bound, Scope, is_fixed, larger, typical
-from . import pieces
+from . import calibration, pieces
 from .custom import custom_dispatch
 from .device import Device
 from .dispatch import Dispatch
@@ -34,7 +34,7 @@ from .planning import basics
 from .planning.attention import attention_dispatch, has_attention_kernel, lower_attention
 from .planning.bundles import Bundle, bundle_dispatch
 from .planning.loops import Carry, carry_dispatch
-from .planning.low_bits import RoundedWeights, quantized_dispatch
+from .planning.low_bits import ToBytes, lower_quantized, quantized_dispatch, to_bytes_dispatch
 from .planning.products import can_tile, lower_product, product_dispatch
 from .planning.scans import Chunks, chunks_dispatch, lower_scan
 from .planning.sorts import Merge, lower_sort, merge_dispatch
@@ -50,6 +50,9 @@ class GpuBackend(backend.Backend):
     program: pieces.ProgramKind = field(kw_only=True)
     dtypes = tuple(dtype for dtype in ALL if dtype != FLOAT64)
     runs_loops = True
+
+    def __post_init__(self) -> None:
+        self.gpu.calibrate = lambda: calibration.calibrated(self)
 
     @property
     def most_bytes(self) -> int:
@@ -76,8 +79,8 @@ class GpuBackend(backend.Backend):
         match node.primitive:
             case Matmul() | Conv():
                 yield from lower_product(node, self._tunes(node), self.gpu)
-            case QuantizedMatmul() as primitive if fast:
-                yield replace(node, primitive=RoundedWeights(**vars(primitive)))
+            case QuantizedMatmul() as quantized if self._tunes(node):
+                yield from lower_quantized(node, quantized, fast, self.gpu)
             case Window(weighted=True):
                 yield from with_channels_innermost(node)
             case Attention() as attention:
@@ -127,10 +130,12 @@ class GpuBackend(backend.Backend):
                 return product_dispatch(node, primitive, tuned, self.gpu)
             case QuantizedMatmul() as primitive:
                 return quantized_dispatch(node, primitive, tuned, self.gpu)
+            case ToBytes() as primitive:
+                return to_bytes_dispatch(node, primitive)
             case Window() as primitive:
                 return window_dispatch(node, primitive, tuned, self.gpu)
             case Reduce() as primitive:
-                return basics.reduce_dispatch(node, primitive, tuned)
+                return basics.reduce_dispatch(node, primitive, tuned, self.gpu)
             case Attention() as primitive:
                 return attention_dispatch(node, primitive, self.gpu)
             case Bundle() as primitive:

@@ -7,8 +7,10 @@ import hashlib
 import json
 import math
 import time
+import timeit
 from collections.abc import Callable
-from functools import cache
+from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 
@@ -21,11 +23,13 @@ from ..ir.views import View
 from .blueprint import Blueprint
 from .dispatch import THREADS, Dispatch, Launch
 from .kernels import probes
-from .pieces import Host, Linked
+from .pieces import Host
 from .tiles import Speeds
 
+Probe: TypeAlias = Callable[..., None]
+
 _METHOD = 1  # a change to the probes or to `Speeds` needs another number
-_SAMPLE_SECONDS = 0.002
+_SAMPLE_SECONDS = 0.001
 _SAMPLES = 3
 _WARM_UP_SECONDS = 0.05  # in which an idle GPU raises its clock
 _MOST_ROUNDS = 2**15
@@ -43,22 +47,37 @@ def calibrated(host: Host) -> Speeds:
 
 
 def measured(host: Host) -> Speeds:
-    zeros = View.constant(np.zeros(probes.SPAN, FLOAT32))
-    arithmetic, *others = (
-        _Probe(host, function, zeros)
-        for function in (probes.multiply_adds, probes.shared_loads, probes.loads, probes.round_trips)
-    )
-    deadline = time.perf_counter() + _WARM_UP_SECONDS
+    kernels = [probes.multiply_adds, probes.shared_loads, probes.loads, probes.round_trips]
+    kernels += [probes.byte_dots] * (not host.gpu.compact)  # FXC has no such instruction
+    seconds = _timer(host, kernels)
+
+    def rounds_for(kernel: Probe, workgroups: int) -> int:
+        rounds, idle = 4, seconds(kernel, workgroups, 0)
+        while rounds < _MOST_ROUNDS and seconds(kernel, workgroups, rounds) < idle + _SAMPLE_SECONDS:
+            rounds *= 2
+        return rounds
+
+    def nanoseconds(kernel: Probe, workgroups: int = 1, quads: int = probes.QUADS * THREADS) -> float:
+        if kernel not in kernels:
+            return math.inf
+        rounds = rounds_for(kernel, workgroups)
+        taken = max(
+            seconds(kernel, workgroups, rounds) - seconds(kernel, workgroups, 0), _SAMPLE_SECONDS / 100
+        )
+        return _coarse(1e9 * taken / rounds / quads)
+
+    seconds(probes.loads, 1, 0)  # which compiles them all, as a second shape does
+    rounds, deadline = rounds_for(probes.multiply_adds, 1), time.perf_counter() + _WARM_UP_SECONDS
     while time.perf_counter() < deadline:
-        arithmetic.seconds(1, arithmetic.rounds_for(1))
-    cores, quads = _cores(arithmetic), probes.QUADS * THREADS
-    shared, loads, round_trips = others
+        seconds(probes.multiply_adds, 1, rounds)
+    cores = _cores(partial(seconds, probes.multiply_adds, rounds=rounds))
     return Speeds(
         cores,
-        _coarse(arithmetic.nanoseconds(1) / quads),
-        _coarse(shared.nanoseconds(1) / quads),
-        _coarse(loads.nanoseconds(cores) / quads),
-        _coarse(round_trips.nanoseconds(1)),
+        nanoseconds(probes.multiply_adds),
+        nanoseconds(probes.byte_dots),
+        nanoseconds(probes.shared_loads),
+        nanoseconds(probes.loads, cores),
+        nanoseconds(probes.round_trips, quads=1),
     )
 
 
@@ -67,13 +86,11 @@ def _coarse(number: float) -> float:
     return float(2 ** (round(4 * math.log2(number)) / 4))
 
 
-def _cores(probe: "_Probe") -> int:
+def _cores(seconds: Callable[[int], float]) -> int:
     """The most workgroups that take hardly longer than one does."""
-    rounds = probe.rounds_for(1)
 
-    @cache
     def fits(workgroups: int) -> bool:
-        return probe.seconds(workgroups, rounds) < 1.4 * probe.seconds(1, rounds)
+        return seconds(workgroups) < 1.4 * seconds(1)
 
     enough = next((2**n for n in range(1, _MOST_CORES.bit_length()) if not fits(2**n)), 2 * _MOST_CORES)
     low, high = enough // 2, enough
@@ -83,32 +100,18 @@ def _cores(probe: "_Probe") -> int:
     return low
 
 
-class _Probe:
-    def __init__(self, host: Host, function: Callable[..., None], zeros: View) -> None:
-        scope, out = Scope(), View.new([4 * THREADS], FLOAT32)
-        workgroups, rounds = (scope.dimension(name, 1) for name in ("workgroups", "rounds"))
-        node = Node(Primitive(), (zeros,), out, ("calibration",))
-        dispatch = Dispatch(node.views, [Launch(function, workgroups)], (), {"rounds": rounds}, lanes=4)
-        self._linked = Linked(host, Blueprint.of(host.gpu, Graph((), (out,), (node,)), [dispatch]))
-        self._keys = workgroups.key, rounds.key
+def _timer(host: Host, kernels: list[Probe]) -> Callable[..., float]:
+    scope, out = Scope(), View.new([4 * THREADS], FLOAT32)
+    choice, workgroups, rounds = dimensions = [scope.dimension(object(), 1) for _ in range(3)]
+    node = Node(Primitive(), (View.constant(np.zeros(probes.SPAN, FLOAT32)),), out, ("calibration",))
+    launches = [Launch(kernel, workgroups) for kernel in kernels]
+    dispatch = Dispatch(node.views, launches, (), {"rounds": rounds}, lanes=4, choice=choice)
+    program = host.program(host.gpu, Blueprint.of(host.gpu, Graph((), (out,), (node,)), [dispatch]))
 
-    def seconds(self, workgroups: int, rounds: int) -> float:
-        run = self._linked.program(Bound(dict(zip(self._keys, (workgroups, rounds), strict=True))))
-        samples = []
-        for _ in range(_SAMPLES):
-            start = time.perf_counter()
-            run([], False)
-            samples.append(time.perf_counter() - start)
-        return min(samples)
+    def seconds(kernel: Probe, workgroups: int, rounds: int) -> float:
+        sizes = zip(
+            (each.key for each in dimensions), (kernels.index(kernel), workgroups, rounds), strict=True
+        )
+        return min(timeit.repeat(partial(program(Bound(dict(sizes))), [], False), number=1, repeat=_SAMPLES))
 
-    def rounds_for(self, workgroups: int) -> int:
-        """That take a sample's time."""
-        rounds, idle = 4, self.seconds(workgroups, 0)
-        while rounds < _MOST_ROUNDS and self.seconds(workgroups, rounds) < idle + _SAMPLE_SECONDS:
-            rounds *= 2
-        return rounds
-
-    def nanoseconds(self, workgroups: int) -> float:
-        """Of a round."""
-        rounds = self.rounds_for(workgroups)
-        return max(self.seconds(workgroups, rounds) - self.seconds(workgroups, 0), 1e-6) * 1e9 / rounds
+    return seconds

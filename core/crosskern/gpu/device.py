@@ -4,7 +4,7 @@ import os
 import threading
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, ClassVar
@@ -17,6 +17,7 @@ from .buffers import Copy, GpuBuffer, Read, padded
 from .dispatch import Kernel
 from .faults import Ledger
 from .spares import Spares, size_class
+from .tiles import Speeds
 
 MOST_KERNELS = 1024
 _MOST_BYTES = 2**31 - 2**24  # kernels count in int32, and their loops may step past the end
@@ -38,7 +39,8 @@ class Device(ABC):
 
     is_software: bool
     driver: str  # its version
-    cores: int  # that each run workgroups of their own
+    calibrate: Callable[[], Speeds]
+    most_threads: int  # in a workgroup
     shared_bytes: int  # of a workgroup's memory
     most_bindings: int  # of buffers, in one kernel
     matrix_units: type | None = None  # the class of `kernels.matrix_units` that drives them, if it has any
@@ -57,13 +59,28 @@ class Device(ABC):
         self.arena, self.spares = Arena(self.buffer, self.most_bytes), Spares()
         self._constants: dict[int, GpuBuffer] = {}
         self._in_transit = 0
+        self._speeds: Speeds | None = None
         self.process, self._is_open = os.getpid(), False
+
+    @property
+    def speeds(self) -> Speeds:
+        if self._speeds is None:
+            with self.opened(), self.lock:
+                self._speeds = self._speeds or self.calibrate()
+        return self._speeds
 
     @property
     def traits(self) -> tuple[object, ...]:
         """All that its programs and their sources depend on."""
-        limits = self.most_bytes, self.shared_bytes, self.most_bindings, self.most_parameters
-        return self.description, self.cores, self.compact, self.matrix_units, *limits
+        speeds = self.speeds  # first, as that opens it, and it may then know more of its limits
+        limits = (
+            self.most_bytes,
+            self.shared_bytes,
+            self.most_bindings,
+            self.most_parameters,
+            self.most_threads,
+        )
+        return self.description, speeds, self.compact, self.matrix_units, *limits
 
     @abstractmethod
     def _open(self) -> None:

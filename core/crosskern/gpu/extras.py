@@ -140,6 +140,15 @@ def muladd(a: Scalar, b: Scalar, total: Scalar) -> Scalar:
     return Value(expr_of(a, total.dtype).apply("muladd", b.expr, total.expr))
 
 
+def byte_dot(a: Scalar, b: Scalar) -> Scalar:
+    return Value(Expr("byte_dot", INT32, (a.expr, b.expr)))
+
+
+def nearest(number: Scalar) -> Scalar:
+    """The int32, for a number that is far within its range. A tie goes to the even one."""
+    return Value((number + 1.5 * 2**23).expr.bits_as(INT32) - 0x4B400000)
+
+
 def float_of(bits: Scalar) -> Scalar:
     return Value(bits.expr.bits_as(FLOAT32))
 
@@ -297,7 +306,7 @@ class Scratch:
 
     def __setitem__(self, index: Any, value: Scalar) -> None:
         """A quad fills four elements, from a multiple of four on."""
-        is_four = isinstance(value, Value) and value.dtype.shape
+        is_four = isinstance(value, Value) and value.dtype.shape and not self._dtype.shape
         stored = value.expr if is_four else expr_of(value, self.memory.dtype)
         writer().add(Store(self.memory, expr_of(self.distance(index)), stored))
 

@@ -62,7 +62,7 @@ class GpuLoop:
         most = 0
         if not is_conditional and (one := in_one_kernel(body, states, stretch, device)):
             forms.append(Blueprint.of(device, one.graph, [one.dispatch]))
-            form = derived(_suits_one_kernel, one.rows, one.weights, device.cores)
+            form = derived(_suits_one_kernel, one.rows, one.weights, device.speeds.cores)
             most = min(device.most_rounds, 2**30) // one.rounds
         return GpuLoop(
             [Linked(host, blueprint) for blueprint in forms],

@@ -56,7 +56,7 @@ class GpuProgram(ABC, Generic[D]):
     def __init__(self, device: D, blueprint: Blueprint) -> None:
         self.device, self.blueprint = device, blueprint
         self.steps, self.in_place = blueprint.steps, blueprint.in_place
-        self.constants = {place: device.constant(data) for place, data in blueprint.constants.items()}
+        self.constants: dict[int, GpuBuffer] = {}  # sent while the first kernels are compiled
         self.fault: GpuBuffer = device.buffer(FAULT.itemsize) if blueprint.culprits else None
         self._bounds_words = np.array([step.bounds_word for step in self.steps], np.intp)
         self._first_rows = np.cumsum([0, *(len(step.kernels) for step in self.steps)])[:-1]
@@ -65,7 +65,7 @@ class GpuProgram(ABC, Generic[D]):
         self._arena_number = {place: number for number, place in enumerate(blueprint.in_arena)}
 
         self._compiled: dict[int, Any] = {}  # by the kernel's number
-        self._has_all = False
+        self._first_shape: list[int] = []  # as far as it decides the choices
         self._last: Schedule | None = None  # that ran, if it left no fault
         # Of the last shape: each step's choice, workgroups and operations, and its work.
         self._planned: tuple[Array, list[Any]] = np.full((len(self.steps), 3), -1), [None] * len(self.steps)
@@ -110,6 +110,7 @@ class GpuProgram(ABC, Generic[D]):
             limit = f"{self.device.family}'s 32-bit limit"
             raise self.steps[number].refusal(f"a size of {parameters[word]:,} is past {limit}")
 
+        self._prepare(bound, choices, workgroups)
         work = self._work(np.array([choices, workgroups, operations]).T)
         submits = watchdog.submits(work, self.device, workgroups.astype(float) @ operations)
         parameters = parameters.astype(np.int32)
@@ -122,15 +123,20 @@ class GpuProgram(ABC, Generic[D]):
         count = len(sizes) - len(self._outputs)
         return Schedule(parameters, work, submits, grids, sizes[:count], sizes[count:], repeats)
 
+    def _prepare(self, bound: Bound, choices: Array, workgroups: Array) -> None:
+        """A second shape means that more will come: have every kernel ready that one of them could choose."""
+        if len(self._compiled) == len(self.blueprint.kernels):
+            return
+        shape = [bound.dimensions[name] for name in self.blueprint.choices.distinct.dimensions]
+        self._first_shape = self._first_shape or shape
+        chosen = zip(self.steps, choices.tolist(), workgroups.tolist(), strict=True)
+        needed = {step.kernels[choice] for step, choice, count in chosen if count}
+        wanted = needed if shape == self._first_shape else set(range(len(self.blueprint.kernels)))
+        if missing := wanted - self._compiled.keys():
+            self._compile(missing)
+
     def _work(self, amounts: Array) -> list[Work]:
         """Of the steps that have any. Each has a row: its choice, its workgroups and their operations."""
-        # A second shape means that more will come: have every kernel ready that one of them could choose.
-        if not self._compiled:
-            chosen = zip(self.steps, amounts.tolist(), strict=True)
-            self._compile({step.kernels[choice] for step, (choice, count, _) in chosen if count})
-        elif not self._has_all and (amounts != self._planned[0]).any():
-            self._compile(set(range(len(self.blueprint.kernels))) - self._compiled.keys())
-            self._has_all = True
         before, work = self._planned
         changed, work = np.flatnonzero((amounts != before).any(axis=1)), work.copy()
         for number, (choice, count, operations) in zip(
@@ -154,10 +160,18 @@ class GpuProgram(ABC, Generic[D]):
                 results = pool.map(compiled, numbers)
             except RuntimeError:  # a pool takes no work once the main thread has ended
                 results = map(compiled, numbers)
+            self.constants = {
+                place: device.constant(data) for place, data in self.blueprint.constants.items()
+            }
             self._compiled |= dict(zip(numbers, results, strict=True))
 
     def _run(self, schedule: Schedule, inputs: Sequence[Array | Held], resident: bool) -> list[Any]:
         device = self.device
+        if resident and not (
+            schedule.work or self.in_place or any(getattr(v, "pending_faults", 0) for v in inputs)
+        ):
+            with device.opened():  # as when an empty cache gets its room
+                return [device.hold(schedule.bytes[place]) for place in self._outputs]
         tensors = {place: value for place, value in enumerate(inputs) if isinstance(value, Held)}
         outputs, staying = self._outputs, self._new_outputs if resident else ()
         passing = (place for place in self._arena_number if place in tensors or place in staying)

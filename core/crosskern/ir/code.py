@@ -12,6 +12,7 @@ Besides the operations of a primitive's expressions, these may appear:
 | `loose_max` | of floats; if one is NaN, either |
 | `loose_exp` | the hardware's, whose error grows by a few units with each unit of its argument |
 | `quotient`, `remainder` | of an int32 that is not negative, by a positive one |
+| `byte_dot` | the int32 dot product of two words of four signed bytes |
 | `pair` | a 64-bit integer from its low and its high word |
 | `quad`, `lane` | four values, or four times one, in a vector; and the one of them that `value` numbers |
 """

@@ -27,7 +27,7 @@ Op: TypeAlias = Literal[
     "exact_div",  # of floats, correctly rounded: a GPU's "div" is not, and may take 6 / 3 to just under 2
     "muladd",  # fused or not, as is fastest: only for approximations
     "variable", "parameter", "call", "exact_add", "exact_sub", "exact_mul",  # only in kernels: see code.py
-    "loose_max", "loose_exp", "quotient", "remainder", "pair", "quad", "lane",
+    "loose_max", "loose_exp", "byte_dot", "quotient", "remainder", "pair", "quad", "lane",
 ]  # fmt: skip
 Like: TypeAlias = Union["Expr", float]
 T = TypeVar("T")

@@ -3,7 +3,7 @@
 from functools import lru_cache
 from typing import NamedTuple
 
-from ..ir.backend import Backend, Program, Storage
+from ..ir.backend import Backend, Program, Run, Storage
 from ..ir.dtypes import Array, DType
 from ..ir.sizes import Bound, Scope
 
@@ -39,9 +39,13 @@ def relaid(
     backend: Backend, elements: Array | Storage, dtype: DType, layout: Layout, pitch: int, threads: int | None
 ) -> Storage:
     """A copy at another pitch of elements that have this layout. Its spare room is not written."""
+    return _copy(backend, dtype, threads, *layout, pitch)([elements], True)[0]
+
+
+@lru_cache(4)  # all the layers of a model grow alike
+def _copy(backend: Backend, dtype: DType, threads: int | None, *sizes: int) -> Run:
     program, keys = _copier(backend, dtype, threads)
-    [storage] = program(Bound(dict(zip(keys, (*layout, pitch), strict=True))))([elements], True)
-    return storage
+    return program(Bound(dict(zip(keys, sizes, strict=True))))
 
 
 @lru_cache(64)

@@ -44,11 +44,19 @@ def is_zeroed(zeroed: str, mass: Scalar, keys: Int) -> Scalar:
     return keys == 0 if zeroed == "none" else mass == 0 if zeroed == "masked" else not mass > 0
 
 
-def _stage(tile: Scratch, rows: Strided, first: Int, keys: Int, quads: int) -> None:
-    for slot in range(thread(), TILE * quads, THREADS):
-        key = first + slot // quads
-        found = as_quad(rows[Place((min(key, keys - 1), slot % quads * 4), 4)])
-        tile[slot] = found if key < keys else constant(0, _FOUR)
+def _fetched(rows: Strided, first: Int, keys: Int, quads: int) -> list[Scalar]:
+    """A thread's share of a tile. It stays packed, or unpacking it would wait for the loads."""
+    places = [unravel(thread() + slot, (None, quads)) for slot in range(0, TILE * quads, THREADS)]
+    return [
+        rows.packed(rows.distance((first + key, 4 * n)), 4) if first + key < keys else rows.packed_zeros
+        for key, n in places
+    ]
+
+
+def _stage(tile: Scratch, fetched: list[Scalar], quads: int) -> None:
+    for n, packed in enumerate(fetched):
+        if (n + 1) * THREADS <= TILE * quads or thread() + n * THREADS < TILE * quads:
+            tile[thread() + n * THREADS] = packed.cast(_FOUR)
 
 
 def attention(
@@ -65,8 +73,9 @@ def attention(
 ) -> None:
     """A thread keeps one query, and the softmax and output so far for its slice of the keys.
 
-    A tile of keys and values at a time comes into shared memory. At the end, each query's slices are put
-    together. A head is `deep` quads in the queries and keys, and `wide` in the values.
+    A tile of keys and values at a time comes into shared memory, and the next is loaded meanwhile. At the
+    end, each query's slices are put together. A head is `deep` quads in the queries and keys, and `wide` in
+    the values.
     """
     *outer, rows, _ = out.shape
     *batch, block = unravel(workgroup(), (*outer, (rows + (QUERIES - 1)) // QUERIES))
@@ -77,10 +86,12 @@ def attention(
     query = [as_quad(q[Place((*batch, row, 4 * d), 4)]) for d in range(deep)]
     peak, mass, mixed = constant(-math.inf, FLOAT32), constant(0, FLOAT32), [constant(0, _FOUR)] * wide
 
+    coming = _fetched(key_rows, 0, keys, deep), _fetched(value_rows, 0, keys, wide)
     for first in range(0, keys, TILE):
-        _stage(key_tile, key_rows, first, keys, deep)
-        _stage(value_tile, value_rows, first, keys, wide)
+        _stage(key_tile, coming[0], deep)
+        _stage(value_tile, coming[1], wide)
         barrier()
+        coming = _fetched(key_rows, first + TILE, keys, deep), _fetched(value_rows, first + TILE, keys, wide)
 
         earlier, scores = peak, Scratch(False, KEYS, FLOAT32)
         for group in each(KEYS // 4):

@@ -9,7 +9,6 @@ import numpy as np
 from ...ir.code import quad
 from ...ir.dtypes import FLOAT32, DType
 from ...lang import barrier
-from ..dispatch import THREADS
 from ..extras import (
     Fused,
     Int,
@@ -28,7 +27,7 @@ from ..extras import (
 )
 from .elementwise import thread_number
 
-RUN = 16  # quads of weights that a thread has under way at once
+RUN = 8  # quads of weights that a thread has under way at once
 
 
 def carry(last: Strided, *views: Strided, count: int, is_conditional: bool) -> None:
@@ -65,9 +64,9 @@ class Step(NamedTuple):
     result: Any
 
 
-def slices_of(width: int, depth: int) -> int:
+def slices_of(width: int, depth: int, threads: int) -> int:
     """Of the threads, which share out a product's depth."""
-    return max(min(THREADS // -(-width // 4), -(-depth // RUN)), 1)
+    return max(min(threads // -(-width // 4), -(-depth // RUN)), 1)
 
 
 def turns(
@@ -75,6 +74,7 @@ def turns(
     *views: Strided,
     steps: Sequence[Step],
     arrays: Sequence[tuple[DType, int]],
+    threads: int,
     states: int,
     results: Sequence[int],
     leading: Sequence[Sequence[Int]],
@@ -98,33 +98,32 @@ def turns(
             return operands[view]
         return replace(own[view.array], offset=view.offset, strides=(view.stride,))
 
+    def copy(source: Strided, target: Strided, width: int) -> None:
+        """A thread always has the same elements, so one copy needs no barrier to see another's."""
+        for i in range(thread(), width, threads):
+            target[i] = source[i]
+
     for state in tuple(range(states)):
-        _copy(ends[state][row], own[results[state]], arrays[results[state]][1])
+        copy(ends[state][row], own[results[state]], arrays[results[state]][1])
     for turn in range(first, first + count):
         if thread() == 0:
             own[0][0] = np.int64(turn)
         for state in tuple(range(states)):
-            _copy(own[results[state]], own[1 + state], arrays[1 + state][1])
+            copy(own[results[state]], own[1 + state], arrays[1 + state][1])
         barrier()
         for step, extent in zip(steps, extents, strict=True):
-            _run(step, [found(view) for view in step.views], extent, turn)
+            _run(step, [found(view) for view in step.views], extent, turn, threads)
             barrier()
         for end, result in zip(ends[states:], results[states:], strict=True):
-            _copy(own[result], end[turn % end.shape[0], row], arrays[result][1])
+            copy(own[result], end[turn % end.shape[0], row], arrays[result][1])
     for state in tuple(range(states)):
-        _copy(own[results[state]], ends[state][row], arrays[results[state]][1])
+        copy(own[results[state]], ends[state][row], arrays[results[state]][1])
 
 
-def _copy(source: Strided, target: Strided, width: int) -> None:
-    """A thread always has the same elements, so one copy needs no barrier to see another's."""
-    for i in range(thread(), width, THREADS):
-        target[i] = source[i]
-
-
-def _run(step: Step, views: Sequence[Strided], extent: Int, turn: Int) -> None:
+def _run(step: Step, views: Sequence[Strided], extent: Int, turn: Int, threads: int) -> None:
     out = views[-1]
     if step.kind == "Gather":
-        for i in range(thread(), step.width, THREADS):
+        for i in range(thread(), step.width, threads):
             given = views[1][i]
             index = given + extent if given < 0 else given
             if within(index, extent):
@@ -134,24 +133,26 @@ def _run(step: Step, views: Sequence[Strided], extent: Int, turn: Int) -> None:
         return
     result: Fused = replace(step.result, views=views)
     if step.kind == "Map":
-        for i in range(thread(), step.width, THREADS):
+        for i in range(thread(), step.width, threads):
             out[i] = result.at((i,), None)
         return
-    quads, slices = -(-step.width // 4), slices_of(step.width, step.depth)
+    quads, slices = -(-step.width // 4), slices_of(step.width, step.depth, threads)
     shares = SharedLanes(slices * quads, quad(FLOAT32))
-    for n in range(thread(), slices * quads, THREADS):
-        shares[n] = _share(step, views[0], views[1], n % quads * 4, n // quads, turn)
+    for n in range(thread(), slices * quads, threads):
+        shares[n] = _share(step, views[0], views[1], n % quads * 4, n // quads, slices, turn)
     barrier()
-    for i in range(thread(), step.width, THREADS):
+    for i in range(thread(), step.width, threads):
         total = constant(0, FLOAT32)
         for other in each(slices):
             total += shares.lanes[other * quads, i]
         out[i] = result.at((i,), total)
 
 
-def _share(step: Step, left: Strided, weights: Strided, column: Int, own_slice: Int, turn: Int) -> Scalar:
+def _share(
+    step: Step, left: Strided, weights: Strided, column: Int, own_slice: Int, slices: int, turn: Int
+) -> Scalar:
     """Every other turn goes backwards, to begin with the weights that are still in the core's cache."""
-    depth, slices = step.depth, slices_of(step.width, step.depth)
+    depth = step.depth
     runs, total = -(-depth // (slices * RUN)), constant(0, quad(FLOAT32))
     for run in range(runs):
         start = (own_slice * runs + (run if turn % 2 == 0 else runs - 1 - run)) * RUN

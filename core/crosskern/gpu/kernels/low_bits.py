@@ -158,13 +158,13 @@ def tiled_quantized_product(
             words = load(codes.distance((column,)) + k // (8 // bits))
             return words, k % per_word * bits, scales[column, k // block], zero_points[column, k // block]
 
-        def store(tiles: SharedLanes, start: Int, found: tuple[Any, ...]) -> None:
+        def store(tiles: SharedLanes, found: tuple[Any, ...]) -> None:
             words, skipped, scale, zero_point = found
             shift = shift_of(zero_point, bits)
             own_words = words if count >= per_word else [words[0] >> skipped.cast(UINT32)]
             for n in tuple(range(count)):
                 weight = (lifted(own_words[n // per_word], n % per_word, bits) + shift) * scale
-                tiles.lanes[start, (line + n) * tile.columns + own] = weight
+                tiles.lanes[0, (line + n) * tile.columns + own] = weight
 
         return Loader(fetched, store, SharedLanes)
 

@@ -14,6 +14,7 @@ from ..extras import (
     as_quad,
     constant,
     loose_max,
+    select,
     shared,
     thread,
     unravel,
@@ -87,8 +88,14 @@ def matrix_attention(
     peaks, masses = [constant(-math.inf, FLOAT32)] * 2, [constant(0, FLOAT32)] * 2
     mixed = zeros(SIDE, wide)
 
-    def scored(total: Scalar, row: Int, key: Int) -> Scalar:
-        found = score.at((*batch, row, min(key, keys - 1)), total)
+    def masks_at(row: Int, key: Int) -> Any:
+        """What the score reads, for a pair of keys. Both lie in one strip."""
+        strip = key // 4 * 4 if key < keys else 0
+        strips = score.operands(Place((*batch, row, strip), keys - strip))
+        return [(number, select(key % 4 == 0, four[:2], four[2:])) for number, four in strips.items()]
+
+    def scored(total: Scalar, masks: Any, lane: int, key: Int) -> Scalar:
+        found = score.of_lane(lane, dict(masks), [total])
         found = math.inf if zeroed == "nan" and not found < math.inf else found
         return found if key < keys else -math.inf
 
@@ -97,6 +104,8 @@ def matrix_attention(
         return 0.0 if zeroed == "nan" and peak == math.inf else weight(found, peak)
 
     for first in range(0, keys, tile):
+        own_keys = [first + n + own_column for n in range(0, tile, 8)]
+        masks = [[masks_at(row, key) for row in own_rows] for key in own_keys]
         start(first + tile)
         stage, totals = first // tile % 2 * stage_words, zeros(SIDE, tile)
         for n, factors in enumerate(queries):
@@ -104,10 +113,7 @@ def matrix_attention(
                 totals, factors, own.right_by_rows(key_tile.shifted(stage), 0, tile, SIDE * n)
             )
         scores = [
-            [
-                scored(four[lane], own_rows[lane // 2], first + 8 * n + own_column + lane % 2)
-                for lane in range(4)
-            ]
+            [scored(four[lane], masks[n][lane // 2], lane % 2, own_keys[n] + lane % 2) for lane in range(4)]
             for n, four in enumerate(totals[0])
         ]
         earlier = peaks

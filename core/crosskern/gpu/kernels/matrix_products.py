@@ -113,8 +113,8 @@ def _in_tiles(
     *batch, tile_row, tile_column = unravel(workgroup(), (*outer, *grid))
     top, first_column = tile_row * tile.rows, tile_column * tile.columns
     left, right = left_operand(a.in_chunks()[*batch], geometry), loader(batch, first_column)
-    down, across = unravel(thread() // WARP, (None, tile.columns // tile.warp_columns))
-    own_top, own_first = down * tile.warp_rows, across * tile.warp_columns
+    down, across = unravel(thread() // WARP, (None, tile.columns // tile.own_columns))
+    own_top, own_first = down * tile.own_rows, across * tile.own_columns
 
     words, deep = shared(tile.shared_bytes // 4, UINT32), tile.depth // CHUNK
     lefts, rights = Panel(words, 0, tile.depth), Panel(words, tile.rows * tile.depth // 2, right.columns)
@@ -135,7 +135,7 @@ def _in_tiles(
     ahead = tile.stages - 1
     for early in each(ahead):
         right.finish(rights.shifted(early * tile.stage_words), start(early * tile.depth, early))
-    sums, stage, idle = zeros(tile.warp_rows, tile.warp_columns), 0, ahead
+    sums, stage, idle = zeros(tile.own_rows, tile.own_columns), 0, ahead
     for step in range(0, depth, tile.depth):
         units.wait(ahead - 1)
         found = start(step + ahead * tile.depth, idle)
@@ -145,8 +145,8 @@ def _in_tiles(
         )
         for part in each(tile.depth // SIDE):
             k = part * SIDE
-            factors = units.left(own_lefts, own_top, tile.warp_rows, k)
-            sums = units.multiplied(sums, factors, right.factors(own_rights, own_first, tile.warp_columns, k))
+            factors = units.left(own_lefts, own_top, tile.own_rows, k)
+            sums = units.multiplied(sums, factors, right.factors(own_rights, own_first, tile.own_columns, k))
         right.finish(rights.shifted(idle * tile.stage_words), found)
         stage, idle = (stage + 1 if stage < ahead else 0), stage
     units.wait(0)

@@ -1,10 +1,23 @@
 """What `calibration` times. Each makes `rounds` rounds of one kind of work, and stores what came of them."""
 
 from ...ir.code import quad
-from ...ir.dtypes import FLOAT32, INT32
+from ...ir.dtypes import FLOAT32, INT32, UINT32
 from ...lang import barrier
 from ..dispatch import THREADS
-from ..extras import Int, Place, Strided, as_quad, constant, lanes_of, muladd, shared, thread, workgroup
+from ..extras import (
+    Int,
+    Place,
+    Strided,
+    as_quad,
+    bits_of,
+    byte_dot,
+    constant,
+    lanes_of,
+    muladd,
+    shared,
+    thread,
+    workgroup,
+)
 
 QUADS = 16  # that a thread works on in a round
 SPAN = 2**20  # elements of the operand, which are zeros
@@ -18,6 +31,14 @@ def multiply_adds(out: Strided, x: Strided, *, rounds: Int) -> None:
     for _ in range(rounds):
         sums = [muladd(total, factor, factor) for total in sums]
     out[Place((4 * thread(),), 4)] = lanes_of(sum(sums[1:], sums[0]))
+
+
+def byte_dots(out: Strided, x: Strided, *, rounds: Int) -> None:
+    word = bits_of(x[Place((4 * thread(),), 4)][0])
+    sums = [word.cast(INT32) + n for n in range(4 * QUADS)]
+    for _ in range(rounds):
+        sums = [total + byte_dot(total.cast(UINT32), word) for total in sums]
+    out[Place((4 * thread(),), 4)] = [sum(sums[1:], sums[0]).cast(FLOAT32)] * 4
 
 
 def shared_loads(out: Strided, x: Strided, *, rounds: Int) -> None:

@@ -137,9 +137,9 @@ def tiled_product(
                 for line in lines
             ]
 
-        def store(tiles: Any, start: Int, quads: list[Scalar]) -> None:
+        def store(tiles: Any, quads: list[Scalar]) -> None:
             for n, packed in enumerate(quads):
-                tiles[start + thread() + n * tile.threads] = packed.cast(quad(working(dtype)))
+                tiles[thread() + n * tile.threads] = packed.cast(quad(working(dtype)))
 
         return Loader(fetched, store, shared)
 
@@ -150,7 +150,7 @@ class Loader(NamedTuple):
     """A thread's share in bringing a step of the right operand into shared memory."""
 
     fetched: Callable[[Int], Any]  # from a position in the depth
-    store: Callable[[Any, Int, Any], None]  # that, in the quads from a start on, as [depth][column / 4]
+    store: Callable[[Any, Any], None]  # that, in the quads, as [depth][column / 4]
     allocate: Callable[[int, DType], Any]  # the quads
 
 
@@ -174,8 +174,8 @@ def in_tiles(
     top, first_column = tile_row * tile.rows, tile_column * tile.columns
     left, right, four = left_operand(a[*batch], geometry), loader(batch, first_column), quad(working(dtype))
     deep, wide = tile.depth // 4, tile.columns // 4
-    down, across = tile.rows // tile.thread_rows, tile.columns // tile.thread_columns
-    own_quads, is_sliced = tile.thread_columns // 4, tile.slices > 1
+    down, across = tile.rows // tile.own_rows, tile.columns // tile.own_columns
+    own_quads, is_sliced = tile.own_columns // 4, tile.slices > 1
 
     # The quads that this thread fetches in each step.
     left_rows = [thread() // deep + row for row in range(0, tile.rows, tile.threads // deep)]
@@ -204,46 +204,42 @@ def in_tiles(
     def own_row(r: Int) -> Int:
         return y + r * down if is_sliced else (y + r // 4 * down) * 4 + r % 4
 
-    # `tiles` has the right operand as [stage][depth][column / 4]. With slices the left follows, as
-    # [depth / 4][row], padded to spread over the banks. At the end their sums take the place of both.
+    # `tiles` has the right operand as [depth][column / 4]. With slices the left follows, as [depth / 4][row],
+    # and at the end their sums take the place of both.
     right_quads = tile.depth * wide
-    tiles = right.allocate(tile.shared_quads if is_sliced else tile.stages * right_quads, four)
+    tiles = right.allocate(tile.shared_bytes // 16 if is_sliced else right_quads, four)
     if not is_sliced:
-        lefts = shared((tile.stages, tile.depth, 4 * tile.pitch), working(dtype))
+        lefts = shared((tile.depth, 4 * tile.pitch), working(dtype))
 
     def multiplied(sums: list[Scalar], factors: Sequence[Scalar], line: Int) -> list[Scalar]:
         quads = [tiles[line * wide + x + q * across] for q in range(own_quads)]
         return [muladd(factors[n // own_quads], quads[n % own_quads], total) for n, total in enumerate(sums)]
 
-    sums = [constant(0, four)] * (tile.thread_rows * own_quads)
+    sums = [constant(0, four)] * (tile.own_rows * own_quads)
     next_left, next_right = fetched(0)
     for step in range(0, depth, tile.depth):
-        stage = step // tile.depth % tile.stages
         for row, packed in zip(left_rows, next_left, strict=True):
             if is_sliced:
-                tiles[right_quads + left_quad * (tile.rows + 1) + row] = packed.cast(four)
+                tiles[right_quads + left_quad * tile.pitch + row] = packed.cast(four)
             else:
                 for lane, element in enumerate(lanes_of(packed.cast(four))):
-                    lefts[stage, left_quad * 4 + lane, row] = element
-        right.store(tiles, stage * right_quads, next_right)
+                    lefts[left_quad * 4 + lane, row] = element
+        right.store(tiles, next_right)
         barrier()
         next_left, next_right = fetched(step + tile.depth)
 
         if is_sliced:
             for part in each(deep // tile.slices):
                 slot = own_slice + part * tile.slices
-                fours = [
-                    tiles[right_quads + slot * (tile.rows + 1) + own_row(r)] for r in range(tile.thread_rows)
-                ]
+                fours = [tiles[right_quads + slot * tile.pitch + own_row(r)] for r in range(tile.own_rows)]
                 for lane in 0, 1, 2, 3:
                     sums = multiplied(sums, [each_row[lane] for each_row in fours], slot * 4 + lane)
         else:
             for k in each(tile.depth):
-                fours = [lefts.four(stage, k, own_row(r)) for r in range(0, tile.thread_rows, 4)]
+                fours = [lefts.four(k, own_row(r)) for r in range(0, tile.own_rows, 4)]
                 factors = [rows_of_four[lane] for rows_of_four in fours for lane in range(4)]
-                sums = multiplied(sums, factors, stage * tile.depth + k)
-        if tile.stages == 1:
-            barrier()
+                sums = multiplied(sums, factors, k)
+        barrier()
 
     # A compact kernel has its epilogue once.
     together = 1 if result.is_compact else 4

@@ -105,6 +105,7 @@ def unrolled_window(
     weighted: bool,
     counts_padding: bool,
     height: int,
+    is_looped: bool,
     lines: Sequence[tuple[int, Sequence[tuple[int, int]]]],
     taps: Sequence[int],
     bordered: Sequence[int],
@@ -118,7 +119,7 @@ def unrolled_window(
     """A small window in straight-line code, so that all of a thread's loads are under way at once.
 
     A thread computes `height` outputs along the first sliding axis, and reads each of the input `lines` that
-    they share only once.
+    they share only once. If it `is_looped`, only one column of taps is straight-line code.
     """
     if thread_number() >= count:
         return
@@ -148,12 +149,15 @@ def unrolled_window(
     columns = tuple(itertools.product(*[range(size) for size in taps[1:]]))
     totals: list[Strip | None] = [None] * height
     if weighted:
-        for column in columns:
+        totals = [[nothing] * lanes] * height
+        for number in range(len(columns)) if is_looped else tuple(range(len(columns))):
+            column = unravel(number, taps[1:])
             weights = [_weights(operands[0], (tap, *column), sliding, place) for tap in range(taps[0])]
-            for line, readers in lines:
-                found = cell(line, column)
+            loaded = [cell(line, column) for line, _ in lines]
+            for found, (_, readers) in zip(loaded, lines, strict=True):
                 for output, tap in readers:
-                    totals[output] = combined(totals[output], term.of_strips([found, weights[tap]]))
+                    added = fold(kind, totals[output], term.of_strips([found, weights[tap]]))
+                    totals = [*totals[:output], added, *totals[output + 1 :]]
     else:
         for line, readers in lines:
             across = None

@@ -90,7 +90,7 @@ def _launch(groups: int, heads: int, queries: int, keys: int, cores: int, parts:
 def lower_attention(node: Node, attention: Attention, device: Device) -> Iterator[Node]:
     *_, queries, keys = shape = _shape(_views(node))
     may_decode = not same(queries, keys) and (not is_fixed(queries) or queries <= _FEW_QUERIES)
-    if not may_decode or same(parts := derived(_parts, *shape, device.cores), 0):
+    if not may_decode or same(parts := derived(_parts, *shape, device.speeds.cores), 0):
         yield node
         return
     *scored, values = node.operands
@@ -166,7 +166,7 @@ def attention_dispatch(node: Node, attention: Attention, device: Device) -> Disp
         rounds = ceil_div(parts, THREADS // teams.TEAM) + 32
         joining = [Launch(teams.joined_attention, workgroups, options, rounds)] * (not same(parts, 0))
         launches = [tiled(), *map(decoding, _DECODERS), *joining]
-        launches, choice = per_shape(launches, _launch, *shape, device.cores, parts)
+        launches, choice = per_shape(launches, _launch, *shape, device.speeds.cores, parts)
     sizes = {"keys": keys, "depth": depth, "width": width, "parts": parts}
     return Dispatch(views, launches, constants.bits, sizes, 4, choice=choice)
 

@@ -7,6 +7,7 @@ from ...ir.graph import Node
 from ...ir.primitives import Map, Reduce
 from ...ir.sizes import Size, ceil_div, divisible, product, same, smaller, typical
 from ...ir.views import View, as_loops, in_output_order
+from ..device import Device
 from ..dispatch import THREADS, Dispatch, Launch, is_vectorial, per_shape
 from ..extras import is_long
 from ..kernels import elementwise
@@ -73,23 +74,24 @@ def iota_dispatch(node: Node) -> Dispatch:
     return Dispatch(node.views, [Launch(elementwise.iota, ceil_div(node.output.size, THREADS))])
 
 
-_TEAMS_ALONG = 8, 32, THREADS
+_TEAMS_ALONG = 8, 32, 128, THREADS
 _TEAMS_ACROSS = 4, 16, 64, THREADS
-_FEW_ROWS = 16
-_BUSY = 2**16  # threads that keep a large GPU's memory busy
+_BUSY = 512  # threads that keep a core's share of the memory busy
 
 
-def _team_along(rows: int, strips: int) -> int:
-    """With few rows, as in decoding, all that counts is how many loads a thread waits for in turn."""
-    return 0 if strips <= 32 else 1 if strips <= (1024 if rows > _FEW_ROWS else 128) else 2
+def _team_along(rows: int, strips: int, cores: int) -> int:
+    """While threads are scarce, all that counts is how many loads each waits for in turn."""
+    if 32 * rows >= _BUSY * cores // 2:
+        return 0 if strips <= 32 else 1 if strips <= 1024 else 3
+    return sum(strips > 2 * team for team in _TEAMS_ALONG[:-1])
 
 
-def _team_across(rows: int, length: int) -> int:
+def _team_across(rows: int, length: int, cores: int) -> int:
     """Small teams read the widest stretches, so they grow only while threads are scarce and have work."""
-    return sum(rows * team < _BUSY and length > 8 * team for team in _TEAMS_ACROSS[:-1])
+    return sum(rows * team < _BUSY * cores and length > 8 * team for team in _TEAMS_ACROSS[:-1])
 
 
-def reduce_dispatch(node: Node, primitive: Reduce, tuned: bool) -> Dispatch:
+def reduce_dispatch(node: Node, primitive: Reduce, tuned: bool, device: Device) -> Dispatch:
     views = as_loops([*node.operands, node.output], keep=1, at_least=1)
     length = views[0].shape[-1]
     # Neighbouring threads should read neighbouring elements, be those in one row or in several.
@@ -114,6 +116,8 @@ def reduce_dispatch(node: Node, primitive: Reduce, tuned: bool) -> Dispatch:
         return Launch(reduce, ceil_div(rows, THREADS // team), options | {"team": team}, rounds)
 
     teams, rule = (_TEAMS_ACROSS, _team_across) if across else (_TEAMS_ALONG, _team_along)
-    launches, choice = per_shape(list(map(launch, teams)), rule, rows, steps)
+    launches, choice = per_shape(
+        list(map(launch, teams)), rule, rows, steps, device.speeds.cores if tuned else 1
+    )
     sizes = {"rows": rows, "length": length, "strips": strips}
     return Dispatch(views, launches, constants.bits, sizes, lanes, choice=choice)

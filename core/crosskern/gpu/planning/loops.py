@@ -22,6 +22,7 @@ from ..kernels.loops import Local, Step
 
 _PAIRS = 3  # of a source and a target, that fit one kernel's bindings
 _MOST_STEPS = 12  # in one kernel
+_MOST_THREADS = 1024
 
 
 class Stretch(NamedTuple):
@@ -172,7 +173,12 @@ class _Rows:
         steps = tuple(map(self._step, body.nodes))
         arrays = tuple((buffer.dtype, width) for buffer, width in self._widths.items())
         products = [step for step in steps if step.depth]
-        shares = (16 * kernels.slices_of(step.width, step.depth) * -(-step.width // 4) for step in products)
+        weights = sum(step.width * step.depth for step in products)
+        most = min(_MOST_THREADS, device.most_threads, device.shared_bytes // 32)
+        threads = most if weights > 8 * kernels.RUN * THREADS else THREADS  # they keep more loads under way
+        shares = (
+            16 * kernels.slices_of(step.width, step.depth, threads) * -(-step.width // 4) for step in products
+        )
         needed = sum(-(-dtype.itemsize * width // 16) * 16 for dtype, width in arrays) + sum(shares)
         _require(needed <= device.shared_bytes and len(self._operands) <= MOST_OPERANDS)
         _require(len(self._operands) + len(body.outputs) < device.most_bindings)
@@ -185,12 +191,13 @@ class _Rows:
         node = Node(Primitive(), tuple(self._operands), first, origins, tuple(others))
         graph = Graph((*ends, *body.inputs[1 + states :]), tuple(ends), (node,))
 
-        weights = sum(step.width * step.depth for step in products)
         results = tuple(self._arrays[view.buffer] for view in body.outputs)
-        options = {"steps": steps, "arrays": arrays, "states": states, "results": results}
-        runs = weights // (4 * kernels.RUN * THREADS) + len(steps)
-        rounds = runs + sum(3 * (width // THREADS + 2) + 32 * device.compact for _, width in arrays)
-        launch = Launch(kernels.turns, rows, options, stretch.turns * runs, operations=20 * kernels.RUN)
+        options = {"steps": steps, "arrays": arrays, "threads": threads, "states": states, "results": results}
+        runs = weights // (4 * kernels.RUN * threads) + len(steps)
+        rounds = runs + sum(3 * (width // threads + 2) + 32 * device.compact for _, width in arrays)
+        launch = Launch(
+            kernels.turns, rows, options, stretch.turns * runs, threads, operations=20 * kernels.RUN
+        )
         extents = tuple(each.operands[0].shape[-1] if each in gathers else 0 for each in body.nodes)
         sizes = {"leading": tuple(self._leading), "extents": extents, "first": stretch.first}
         wide = frozenset(n for n in (step.views[1] for step in products) if isinstance(n, int))

@@ -16,7 +16,7 @@ from ..dispatch import THREADS, Dispatch, Launch, is_vectorial, per_shape
 from ..kernels import products as kernels
 from ..kernels.matrix_products import matrix_product
 from ..kernels.matrix_units import CHUNK
-from ..tiles import AnyTile, matrix_tiles_within, tiles_within
+from ..tiles import MATRIX_TILES, TILES, AnyTile, Speeds, tiles_within
 
 
 def _as_matrices(right: View, batch: int) -> View | None:
@@ -101,13 +101,14 @@ def product_dispatch(node: Node, primitive: Matmul | Conv, tuned: bool, device: 
 
     shape = product(batch), rows, columns, depth
     function: Callable[..., None] = kernels.tiled_product
-    tiles: tuple[AnyTile, ...] = tiles_within(device.shared_bytes)
+    speeds = device.speeds  # first, as that opens the device, which may then know more of its limits
+    tiles = tiles_within(device.shared_bytes, TILES)
     # The parts of a split graph may have lost their alignment.
     if _suits_matrix_units(node, device) and has_whole_chunks(views[0]) and is_in_chunks(views[1]):
         options = {"result": options["result"], "units": device.matrix_units}
-        tiles, function = matrix_tiles_within(device.shared_bytes), matrix_product
+        tiles, function = tiles_within(device.shared_bytes, MATRIX_TILES), matrix_product
     launches = [tiled_launch(function, options, tile, *shape) for tile in tiles]
-    launches, choice = per_shape(launches, Fastest(tiles, device.cores), *shape)
+    launches, choice = per_shape(launches, Fastest(tiles, speeds), *shape)
     return Dispatch(views, launches, constants.bits, sizes, 4, choice=choice)
 
 
@@ -127,7 +128,8 @@ class Fastest:
     """The number of the tile that suits a shape."""
 
     tiles: tuple[AnyTile, ...]
-    cores: int
+    speeds: Speeds
 
-    def __call__(self, *shape: int) -> int:
-        return min(range(len(self.tiles)), key=lambda n: self.tiles[n].time(*shape, cores=self.cores))
+    def __call__(self, batch: int, rows: int, columns: int, depth: int) -> int:
+        times = [tile.time(batch, rows, columns, depth, self.speeds) for tile in self.tiles]
+        return times.index(min(times))

@@ -13,7 +13,7 @@ from ..extras import is_long
 from ..kernels import windows as kernels
 from .basics import thread_per_strip
 
-_MOST_UNROLLED = 49  # taps
+_MOST_UNROLLED = 25  # taps
 _MOST_UNROLLED_IF_COMPACT = 9
 _BUSY = 128  # threads for each core, short of which they take fewer outputs each
 _FARTHEST_UNROLLED = 64  # cells, so that no constant offset overflows, which does not compile
@@ -38,18 +38,25 @@ def window_dispatch(node: Node, window: Window, tuned: bool, device: Device) -> 
     taps = tuple(slides[axis].taps for axis in sliding)
     reach = max(slide.taps * slide.dilation + 4 * slide.stride for slide in slides)
     most = (0 if is_long(term) else _MOST_UNROLLED_IF_COMPACT) if device.compact else _MOST_UNROLLED
+    is_looped = window.weighted and not window.run and math.prod(taps) > _MOST_UNROLLED_IF_COMPACT
     own_sizes: dict[str, object]
-    if tuned and sliding and reach <= _FARTHEST_UNROLLED and math.prod(taps) <= most:
+    if (
+        tuned
+        and sliding
+        and reach <= _FARTHEST_UNROLLED
+        and (taps[0] if is_looped else math.prod(taps)) <= most
+    ):
         first = slides[sliding[0]]
         height = 2 if lanes > 1 and first.stride > 1 else 4
-        while height > 1 and typical(node.output.size) < _BUSY * device.cores * lanes * height:
+        while height > 1 and typical(node.output.size) < _BUSY * device.speeds.cores * lanes * height:
             height //= 2
         shape[sliding[0]] = ceil_div(first.outputs, height)
         function, own_sizes = kernels.unrolled_window, {"blocks": shape[sliding[0]]}
-        rounds, strips = 0, height * math.prod(taps)
+        rounds, strips = math.prod(taps[1:]) * is_looped, height * math.prod(taps)
         bordered = tuple(axis for axis in sliding if _meets_border(slides[axis], x.shape[axis]))
         options |= {
             "height": height,
+            "is_looped": is_looped,
             "lines": shared_lines(first, height),
             "bordered": bordered,
             "taps": taps,

@@ -56,7 +56,7 @@ def race(
     for name, prepare in engines.items():
         try:
             decoder = prepare()
-            error = max(map(relative_error, map(decoder.start(), trial), expected_in_trial))
+            error = max(map(_error, map(decoder.start(), trial), expected_in_trial))
             if error <= tolerance:
                 runs[name] = _Run(decoder, text[:untimed])
             else:
@@ -71,6 +71,10 @@ def race(
             except Exception as failure:
                 row[name] = Untimed.failed(failure)
     return {name: row[name] if name in row else runs[name].outcome(expected, tolerance) for name in engines}
+
+
+def _error(logits: Array, expected: Array) -> float:
+    return relative_error(logits.astype(np.float32), expected)
 
 
 class _Run:
@@ -88,7 +92,7 @@ class _Run:
 
     def outcome(self, expected: list[Array], tolerance: float) -> Outcome:
         # Checked afterwards, as a check beforehand would itself be the first run at each length.
-        error = max(map(relative_error, self._logits, expected))
+        error = max(map(_error, self._logits, expected))
         if error > tolerance:
             return Untimed.wrong(error, tolerance)
         mean = sum(self._times) / len(self._times)

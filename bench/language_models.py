@@ -48,7 +48,7 @@ class Race:
                 continue
             try:
                 call = partial(_prompted, prepare(), tokens)
-                errors[name] = relative_error(call(), expected)
+                errors[name] = relative_error(call().astype(np.float32), expected)
             except Exception as failure:  # the peers' errors have no narrower base class
                 row[name] = Untimed.failed(failure)
                 continue
@@ -119,7 +119,7 @@ def in_crosskern(shape: Llama, model: ck.Model, dtype: str) -> Step:
     def step(tokens: Array) -> Array:
         outputs = model.run({**_feeds(tokens, cache[pasts[0]].shape[2]), **cache})
         cache.update(zip(pasts, map(outputs.__getitem__, presents), strict=True))
-        return np.asarray(outputs["logits"].numpy()[0, -1], np.float32)
+        return np.asarray(outputs["logits"].numpy()[0, -1])
 
     return step
 
@@ -163,7 +163,7 @@ def _captured(shape: Llama, path: Path) -> Decoder:
         for name, value in zip(inputs, (tokens, length, length + 1), strict=True):
             inputs[name].update_inplace(np.full(kinds[name][0], value, kinds[name][1]))
         session.run_with_iobinding(binding)
-        return np.array(logits.numpy()[0, -1], np.float32)
+        return np.array(logits.numpy()[0, -1])
 
     return _in_onnx_runtime(shape, prompts, "webgpu", "float16", cache, token)
 
@@ -191,7 +191,7 @@ def _in_onnx_runtime(
             for name, array in _feeds(tokens, past).items():
                 binding.bind_cpu_input(name, array)
             session.run_with_iobinding(binding)
-            return np.array(logits.numpy()[0, -1], np.float32)
+            return np.array(logits.numpy()[0, -1])
 
         return step
 

@@ -35,7 +35,7 @@ def shorten_header():
                 source = "\n".join([*(line for line, name in _lines() if name in names), source])
             super().__init__(context, source)
 
-        def build(self, options):
+        def build(self, options=()):
             return super().build([*options, *["-D_OPENCL_H_", f"-I{HEADER.parent}"] * bool(self.is_short)])
 
     device.cl.Program = Program

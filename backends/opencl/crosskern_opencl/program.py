@@ -1,13 +1,16 @@
 """A run queues each step's kernel in turn. A step's parameters are its first argument, by value."""
 
+import operator
 from collections import deque
+from collections.abc import Set
 from functools import partial
-from itertools import repeat
+from itertools import starmap
 from typing import Any
 
 import pyopencl as cl
 
 from crosskern.gpu import program
+from crosskern.gpu.arena import Attachments
 from crosskern.gpu.buffers import GpuBuffer
 from crosskern.gpu.program import Job, Schedule
 
@@ -22,7 +25,12 @@ class OpenClProgram(program.GpuProgram[Device]):
             job.in_arena | self.constants | {p: held.buffer for p, held in (job.tensors | outputs).items()}
         )
         device.transfers.write(job.writes)
-        (self._queue if job.schedule.repeats == 1 else self._repeat)(job.schedule, buffers, device.queue)
+        schedule = job.schedule
+        if len(schedule.submits) == 1 and (job.is_repeat or self.in_place):
+            passing = (job.tensors | outputs).keys() - set(self.in_place.values())
+            self._queue_again(schedule, buffers, passing)
+        else:
+            self._queue(schedule, buffers, device.queue)
         device.copy(job.copies)
         if not job.resident:
             return device.transfers.read(job.reads)
@@ -48,13 +56,31 @@ class OpenClProgram(program.GpuProgram[Device]):
     def _timed(self, schedule: Schedule, buffers: dict[int, GpuBuffer]) -> list[float]:
         return self.device.seconds(partial(self._queue, schedule, buffers))
 
-    def _repeat(self, schedule: Schedule, buffers: dict[int, GpuBuffer], queue: Any) -> None:
-        """Each step gets a kernel of its own to hold its arguments, so that no Python runs between them."""
-        launches = []
-        for number, (kernel, threads), workgroups, _, _ in schedule.work:
-            own = cl.Kernel(kernel.program, "run")
-            for place, argument in enumerate(self._arguments(number, schedule, buffers)):
-                own.set_arg(place, argument)
-            launches.append((own, (workgroups * threads,), (threads,)))
-        columns = (column * schedule.repeats for column in zip(*launches, strict=True))
-        deque(map(cl.enqueue_nd_range_kernel, repeat(queue), *columns), 0)
+    def _queue_again(self, schedule: Schedule, buffers: dict[int, GpuBuffer], passing: Set[int]) -> None:
+        """Setting a kernel's arguments costs as much as queueing it, so each step has one that keeps them."""
+        attached = self.device.arena.attachments.setdefault(self, Attachments())
+        queue, words, launches = self.device.queue, schedule.parameters.tobytes(), []
+        for number, (shared, threads), workgroups, _, _ in schedule.work:
+            step = self.steps[number]
+            bound, parameters = (
+                [buffers[p] for p in step.places],
+                words[4 * step.first_word : 4 * step.end_word],
+            )
+            old, (origin, kernel, their_parameters) = attached.bindings.pop(number, ([], (None, None, None)))
+            if origin is not shared:
+                old, kernel, their_parameters = [], cl.Kernel(shared.program, "run"), None
+            if parameters != their_parameters:
+                kernel.set_arg(0, parameters)
+            if not (old and all(map(operator.is_, old, bound))):
+                for place, buffer in enumerate([*bound, *[self.fault] * step.faults], 1):
+                    kernel.set_arg(place, buffer)
+            # A tensor's buffer is not noted, as that would keep its memory.
+            attached.bindings[number] = (
+                bound if passing.isdisjoint(step.places) else [],
+                (shared, kernel, parameters),
+            )
+            launches.append(launch := (queue, kernel, (workgroups * threads,), (threads,)))
+            cl.enqueue_nd_range_kernel(*launch)
+        deque(
+            starmap(cl.enqueue_nd_range_kernel, launches * (schedule.repeats - 1)), 0
+        )  # with no Python between

@@ -227,10 +227,22 @@ class Strided:
 
     def strip(self, distance: Int, live: Int, where: Scalar = True) -> Strip:
         """Unless `where` holds it loads the buffer's start, which is cheaper than a branch."""
+        return self.arrived(self.pending(distance, live, where))
+
+    def arrived(self, pending: Any) -> Strip:
+        if self.pattern != "vector":
+            return pending  # type: ignore[no-any-return]
+        return lanes_of(pending.cast(quad(FLOAT32)) if self.dtype == FLOAT16 else pending)
+
+    def pending(self, distance: Int, live: Int, where: Scalar = True) -> Any:
+        """A strip that is not needed until it has `arrived`.
+
+        To spare registers, compilers put off a load until its use, and so wait for each in turn. They cannot
+        put one off past a barrier, or into a loop's next round.
+        """
         at = language.select(where, self.offset + distance, 0)
         if self.pattern == "vector":
-            four = _loaded(self.memory, at // 4, self.memory.dtype)
-            return lanes_of(four.cast(quad(FLOAT32)) if self.dtype == FLOAT16 else four)
+            return _loaded(self.memory, at // 4, self.memory.dtype)
         if self.pattern == "repeat" or self.lanes == 1:
             return [_loaded(self.memory, at, working(self.dtype))] * self.lanes
         at = writer().named("at", at)

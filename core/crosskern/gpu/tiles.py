@@ -20,8 +20,9 @@ class Costs(NamedTuple):
     """A workgroup's nanoseconds."""
 
     step: float  # for which a step keeps its core busy
-    wait: float  # for each step's loads
-    end: float  # for its outputs
+    end: float  # and its outputs
+    lone_step: float  # that a step takes if it has the core to itself
+    start: float
 
 
 @dataclass(frozen=True)
@@ -48,9 +49,10 @@ class AnyTile:
     def time(self, batch: int, rows: int, columns: int, depth: int, speeds: Speeds) -> float:
         """A workgroup that has a core to itself mostly waits. Many of them keep it busy."""
         workgroups = batch * math.ceil(rows / self.rows) * math.ceil(columns / self.columns)
-        steps, (step, wait, end) = math.ceil(depth / self.depth), self.costs(speeds)
-        alone = steps * (wait + step * 90 / self.threads)
-        return math.hypot(alone, math.ceil(workgroups / speeds.cores) * (steps * step + end))
+        steps, (step, end, lone_step, start) = math.ceil(depth / self.depth), self.costs(speeds)
+        return math.hypot(
+            start + steps * lone_step, math.ceil(workgroups / speeds.cores) * (steps * step + end)
+        )
 
     def _quads(self, per_element: float) -> tuple[float, float, float]:
         """In a step: the quads that are multiplied, that are read from shared memory, and that are loaded."""
@@ -81,12 +83,11 @@ class Tile(AnyTile):
     def costs(self, speeds: Speeds) -> Costs:
         products, read, loaded = self._quads(1 / 4)
         step = (
-            max(1.25 * products * speeds.multiply_add, read * speeds.shared_load / 2) + loaded * speeds.load
+            max(products * speeds.multiply_add, read * speeds.shared_load / 2.5) + 1.15 * loaded * speeds.load
         )
-        pooling = 8 * self.slices * speeds.shared_load if self.slices > 1 else 0
-        return Costs(
-            step, 1.4 * speeds.round_trip, self.rows * self.columns / 4 * (3.3 * speeds.load + pooling)
-        )
+        pooling = 7 * self.slices * speeds.shared_load if self.slices > 1 else 0
+        end = self.rows * self.columns / 4 * (2.7 * speeds.load + pooling)
+        return Costs(step, end, 0.6 * speeds.round_trip + step * 150 / self.threads, speeds.round_trip / 3)
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,9 @@ class ByteTile(AnyTile):
     def costs(self, speeds: Speeds) -> Costs:
         products, read, loaded = self._quads(1 / 12)
         step = max(products * speeds.byte_dot / 3, read * speeds.shared_load / 2) + loaded * speeds.load
-        return Costs(step, 1.4 * speeds.round_trip, self.rows * self.columns * speeds.load)
+        return Costs(
+            step, self.rows * self.columns * speeds.load, speeds.round_trip + step * 150 / self.threads, 0
+        )
 
 
 @dataclass(frozen=True)
@@ -119,11 +122,14 @@ class MatrixTile(AnyTile):
         return 4 * max(self.stages * self.stage_words, self.threads // 2 * (self.own_columns + 8))
 
     def costs(self, speeds: Speeds) -> Costs:
-        products, _, loaded = self._quads(1 / 8)
-        step = products * speeds.multiply_add / 16 + loaded * speeds.load
-        return Costs(
-            step, 1.5 * speeds.round_trip / (self.stages - 1), self.rows * self.columns * speeds.load / 2
+        products, read, loaded = self._quads(1 / 8)
+        step = (
+            products * speeds.multiply_add / 23
+            + 0.45 * read * speeds.shared_load
+            + 0.67 * loaded * speeds.load
         )
+        lone_step = 1.75 * speeds.round_trip / (self.stages - 1) + step * 27 / self.threads
+        return Costs(step, 0.6 * self.rows * self.columns * speeds.load, lone_step, 11 * speeds.round_trip)
 
 
 TILES = (
@@ -142,13 +148,14 @@ BYTE_TILES = (
     ByteTile(32, 32, 2, 4, depth=128, threads=128),
 )
 MATRIX_TILES = (
-    MatrixTile(128, 256, 64, 64, depth=32, threads=256, stages=4),
     MatrixTile(128, 128, 64, 64, depth=32, threads=128, stages=3),
     MatrixTile(128, 64, 32, 32, depth=32, threads=256, stages=3),
-    MatrixTile(64, 128, 32, 32, depth=32, threads=256, stages=4),
-    MatrixTile(128, 32, 32, 32, depth=32, threads=128, stages=4),
-    MatrixTile(64, 64, 16, 32, depth=64, threads=256, stages=3),
+    MatrixTile(128, 32, 32, 32, depth=32, threads=128, stages=3),
+    MatrixTile(64, 128, 32, 32, depth=64, threads=256, stages=4),
+    MatrixTile(64, 64, 32, 32, depth=64, threads=128, stages=3),
+    MatrixTile(64, 64, 16, 32, depth=128, threads=256, stages=3),
     MatrixTile(32, 64, 16, 16, depth=64, threads=256, stages=3),
+    MatrixTile(16, 64, 16, 16, depth=128, threads=128, stages=4),
     MatrixTile(16, 32, 16, 16, depth=128, threads=64, stages=4),
 )
 

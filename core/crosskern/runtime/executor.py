@@ -62,7 +62,10 @@ class Executor:
         try:
             if not (binding := self.direct(values)):
                 binding, values = self.prepare(values, resident)
-            return binding(values, resident)
+            results = binding(values, resident)
+            if binding.growths:
+                self.plans[0].last.anticipate()
+            return results
         except MemoryError as error:
             raise DeviceError.out_of_memory(self.target.backend.name, error) from None
 

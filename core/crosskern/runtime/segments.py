@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from itertools import accumulate, pairwise
@@ -12,6 +14,7 @@ import numpy as np
 
 from ..ir.backend import Backend, Program, Run, never_compiled
 from ..ir.dtypes import OBJECT, DType, as_plain
+from ..ir.errors import Error
 from ..ir.sizes import Bound, Guard, Scope, Shape, key
 from ..ir.tables import Formulas, Mismatch
 from .rooms import Layout, Room
@@ -156,13 +159,23 @@ class Segment:
             self.growing,
         )
         self._at = lru_cache(_MOST_LENGTHS if self.growing else MOST_SHAPES)(partial(_bind, *parts))
+        self._recent: tuple[list[int], ...] = ()
 
     def bind(self, progress: Progress, resident: bool = False) -> tuple[Binding, list[Value]]:
         """Its binding at the present sizes, and its inputs. Only a `resident` run may be in place."""
-        sizes = map(progress.sizes.__getitem__, self.dimensions)
+        sizes = list(map(progress.sizes.__getitem__, self.dimensions))
+        self._recent = *self._recent[-2:], sizes
         if (binding := self._at(resident and self.growing is not None, *sizes)) is None:
             raise Mismatch
         return binding, list(map(progress.values.__getitem__, self.inputs))
+
+    def anticipate(self) -> None:
+        """If its sizes have twice grown alike, bind the next ones now, while the device is at work."""
+        if self.growing and len(recent := self._recent) == 3:
+            first, second = (list(map(operator.sub, b, a)) for a, b in pairwise(recent))
+            if first == second:
+                with suppress(Error):  # which the run itself will raise, if it comes
+                    self._at(True, *map(operator.add, recent[-1], second))
 
     def __call__(self, progress: Progress) -> None:
         """Run it as a stage. Its outputs' names are then the numbers of their buffers."""

@@ -10,7 +10,6 @@ from ...ir.code import quad
 from ...ir.dtypes import FLOAT32, DType
 from ...lang import barrier
 from ..extras import (
-    Fused,
     Int,
     Scalar,
     SharedLanes,
@@ -27,7 +26,7 @@ from ..extras import (
 )
 from .elementwise import thread_number
 
-RUN = 8  # quads of weights that a thread has under way at once
+RUN = 4  # quads of weights that a thread has under way at once
 
 
 def carry(last: Strided, *views: Strided, count: int, is_conditional: bool) -> None:
@@ -62,11 +61,17 @@ class Step(NamedTuple):
     width: int
     depth: int
     result: Any
+    kept: int = 0  # runs of its weights that a thread keeps in registers, through all turns
 
 
 def slices_of(width: int, depth: int, threads: int) -> int:
     """Of the threads, which share out a product's depth."""
     return max(min(threads // -(-width // 4), -(-depth // RUN)), 1)
+
+
+def runs_of(width: int, depth: int, threads: int) -> int:
+    """In a thread's share of the depth."""
+    return -(-depth // (slices_of(width, depth, threads) * RUN))
 
 
 def turns(
@@ -100,9 +105,11 @@ def turns(
 
     def copy(source: Strided, target: Strided, width: int) -> None:
         """A thread always has the same elements, so one copy needs no barrier to see another's."""
-        for i in range(thread(), width, threads):
-            target[i] = source[i]
+        for part in each(-(-width // threads)):
+            if part * threads + thread() < width:
+                target[part * threads + thread()] = source[part * threads + thread()]
 
+    kept = [[_weights(s, found(s.views[1]), thread(), run, threads) for run in range(s.kept)] for s in steps]
     for state in tuple(range(states)):
         copy(ends[state][row], own[results[state]], arrays[results[state]][1])
     for turn in range(first, first + count):
@@ -111,8 +118,8 @@ def turns(
         for state in tuple(range(states)):
             copy(own[results[state]], own[1 + state], arrays[1 + state][1])
         barrier()
-        for step, extent in zip(steps, extents, strict=True):
-            _run(step, [found(view) for view in step.views], extent, turn, threads)
+        for step, extent, weights in zip(steps, extents, kept, strict=True):
+            _run(step, [found(view) for view in step.views], extent, weights, threads)
             barrier()
         for end, result in zip(ends[states:], results[states:], strict=True):
             copy(own[result], end[turn % end.shape[0], row], arrays[result][1])
@@ -120,46 +127,57 @@ def turns(
         copy(own[results[state]], ends[state][row], arrays[results[state]][1])
 
 
-def _run(step: Step, views: Sequence[Strided], extent: Int, turn: Int, threads: int) -> None:
-    out = views[-1]
-    if step.kind == "Gather":
-        for i in range(thread(), step.width, threads):
-            given = views[1][i]
-            index = given + extent if given < 0 else given
+def _run(step: Step, views: Sequence[Strided], extent: Int, kept: Sequence[Any], threads: int) -> None:
+    out, quads = views[-1], -(-step.width // 4)
+    if step.kind == "Matmul":
+        slices = slices_of(step.width, step.depth, threads)
+        shares = SharedLanes(slices * quads, quad(FLOAT32))
+        for part in each(-(-slices * quads // threads)):
+            if part * threads + thread() < slices * quads:
+                shares[part * threads + thread()] = _share(
+                    step, views, part * threads + thread(), kept, threads
+                )
+        barrier()
+    for part in each(-(-step.width // threads)):
+        i = part * threads + thread()
+        if step.kind == "Gather" and i < step.width:
+            index = views[1][i] + extent if views[1][i] < 0 else views[1][i]
             if within(index, extent):
                 out[i] = views[0][i, np.int32(index)]
             else:
                 fault()
-        return
-    result: Fused = replace(step.result, views=views)
-    if step.kind == "Map":
-        for i in range(thread(), step.width, threads):
-            out[i] = result.at((i,), None)
-        return
-    quads, slices = -(-step.width // 4), slices_of(step.width, step.depth, threads)
-    shares = SharedLanes(slices * quads, quad(FLOAT32))
-    for n in range(thread(), slices * quads, threads):
-        shares[n] = _share(step, views[0], views[1], n % quads * 4, n // quads, slices, turn)
-    barrier()
-    for i in range(thread(), step.width, threads):
-        total = constant(0, FLOAT32)
-        for other in each(slices):
-            total += shares.lanes[other * quads, i]
-        out[i] = result.at((i,), total)
+        elif step.kind != "Gather" and i < step.width:
+            total = constant(0, FLOAT32)
+            for other in each(slices if step.depth else 0):
+                total += shares.lanes[other * quads, i]
+            out[i] = replace(step.result, views=views).at((i,), total)
 
 
-def _share(
-    step: Step, left: Strided, weights: Strided, column: Int, own_slice: Int, slices: int, turn: Int
-) -> Scalar:
-    """Every other turn goes backwards, to begin with the weights that are still in the core's cache."""
-    depth = step.depth
-    runs, total = -(-depth // (slices * RUN)), constant(0, quad(FLOAT32))
-    for run in range(runs):
-        start = (own_slice * runs + (run if turn % 2 == 0 else runs - 1 - run)) * RUN
-        is_whole = slices * runs * RUN == depth
-        lines = [start + k if is_whole else min(start + k, depth - 1) for k in range(RUN)]
-        loaded = [weights.packed(weights.distance((line, column)), step.width - column) for line in lines]
-        for k, packed in enumerate(loaded):
-            if is_whole or start + k < depth:
-                total = muladd(left[lines[k]], packed.cast(total.dtype), total)
+def _lines(step: Step, share: Int, run: Int, threads: int) -> list[Int]:
+    """A run's places in the depth. They may be past its end."""
+    start = (share // -(-step.width // 4) * runs_of(step.width, step.depth, threads) + run) * RUN
+    return [start + k for k in range(RUN)]
+
+
+def _weights(step: Step, weights: Strided, share: Int, run: Int, threads: int) -> list[Scalar]:
+    column = share % -(-step.width // 4) * 4
+    lines = [min(line, step.depth - 1) for line in _lines(step, share, run, threads)]
+    return [weights.packed(weights.distance((line, column)), step.width - column) for line in lines]
+
+
+def _share(step: Step, views: Sequence[Strided], share: Int, kept: Sequence[Any], threads: int) -> Scalar:
+    """Four columns' sums over a slice of the depth."""
+    runs, total = runs_of(step.width, step.depth, threads), constant(0, quad(FLOAT32))
+    is_whole = slices_of(step.width, step.depth, threads) * runs * RUN == step.depth
+
+    def added(total: Scalar, run: Int, weights: Sequence[Scalar]) -> Scalar:
+        for line, packed in zip(_lines(step, share, run, threads), weights, strict=True):
+            if is_whole or line < step.depth:
+                total = muladd(views[0][line], packed.cast(total.dtype), total)
+        return total
+
+    for run, weights in enumerate(kept):
+        total = added(total, run, weights)
+    for run in range(len(kept), runs):
+        total = added(total, run, _weights(step, views[1], share, run, threads))
     return total

@@ -98,26 +98,35 @@ def quantized_rows(
     own_columns = [min(first_column + lane, columns - 1) for lane in range(4)]
     starts = [x.distance((min(band * height + row, rows - 1),)) for row in range(height)]
 
-    def factors(start: Int, k: Int) -> Sequence[Scalar]:
+    def factors(start: Int, k: Int) -> Any:
         distance = start + k * x.strides[1]
         if is_ragged:
-            return lanes_of((x.packed(distance, depth - k) if k < depth else x.packed_zeros).cast(_FOUR))
-        return x.strip(distance, 4)
+            return x.packed(distance, depth - k) if k < depth else x.packed_zeros
+        return x.packed(distance, 4)
 
-    sums = [constant(0, _FOUR)] * height
-    for first in range(member * (words * per_word), depth, team * words * per_word):
+    span, sums = words * per_word, [constant(0, _FOUR)] * height
+    for step in range(0, depth, team * span):
+        is_real = step + member * span < depth
+        first = step + member * span if is_real else 0
         loaded = [load(codes.distance((column,)) + first // (8 // bits)) for column in own_columns]
         scale = as_quad([scales[column, first // block] for column in own_columns])
         shift = as_quad([shift_of(zero_points[column, first // block], bits) for column in own_columns])
+        is_early = height == 1 and span <= 32 and not result.is_compact
+        early = [factors(starts[0], first + k) for k in range(0, span * is_early, 4)]
+        if is_early:
+            barrier()  # which no load is put off past, so that all are under way at once
         unscaled = [constant(0, _FOUR)] * height
-        for word in each(words):
+        for word in tuple(range(words)) if is_early else each(words):
             own = [column[word] for column in loaded]
             for part in tuple(range(0, per_word, 4)):
-                lefts = [factors(start, first + word * per_word + part) for start in starts]
+                k = word * per_word + part
+                packed = [early[k // 4]] if is_early else [factors(start, first + k) for start in starts]
+                lefts = [lanes_of(four.cast(_FOUR)) for four in packed]
                 for lane in 0, 1, 2, 3:
                     weights = as_quad([lifted(column, part + lane, bits) for column in own]) + shift
                     unscaled = [muladd(lefts[row][lane], weights, unscaled[row]) for row in range(height)]
-        sums = [muladd(unscaled[row], scale, sums[row]) for row in range(height)]
+        if is_real:
+            sums = [muladd(unscaled[row], scale, sums[row]) for row in range(height)]
 
     shares = shared((height, THREADS), _FOUR)
     for row, share in enumerate(sums):
@@ -125,10 +134,12 @@ def quantized_rows(
     barrier()
     place = Place((band * height + member, first_column), columns - first_column)
     if member < height and place.at[0] < rows and place.live > 0:
-        total = constant(0, _FOUR)
-        for other in each(team):
-            total += shares[member, thread() - member + other]
-        out[place] = result(place, lanes_of(total))
+        totals = [constant(0, _FOUR)] * 4  # apart, so that their additions overlap
+        for other in each(team // 4):
+            totals = [
+                total + shares[member, thread() - member + 4 * other + n] for n, total in enumerate(totals)
+            ]
+        out[place] = result(place, lanes_of(totals[0] + totals[1] + (totals[2] + totals[3])))
 
 
 def tiled_quantized_product(

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...ir.dtypes import FLOAT32, UINT32
+from ...lang import barrier
 from ..extras import (
     Fused,
     Int,
@@ -20,7 +21,7 @@ from ..extras import (
     unravel,
     workgroup,
 )
-from .attention import is_zeroed, weight
+from .attention import counted, is_zeroed, weight
 from .matrix_units import CHUNK, SIDE, WARP, Panel, Units, hand_over, own_corner, staging_words, zeros
 
 THREADS = 128
@@ -94,42 +95,39 @@ def matrix_attention(
         strips = score.operands(Place((*batch, row, strip), keys - strip))
         return [(number, select(key % 4 == 0, four[:2], four[2:])) for number, four in strips.items()]
 
-    def scored(total: Scalar, masks: Any, lane: int, key: Int) -> Scalar:
-        found = score.of_lane(lane, dict(masks), [total])
-        found = math.inf if zeroed == "nan" and not found < math.inf else found
-        return found if key < keys else -math.inf
-
-    def weighed(found: Scalar, peak: Scalar) -> Scalar:
-        """Where NaN is zeroed, a score that would lead to it has been made +inf."""
-        return 0.0 if zeroed == "nan" and peak == math.inf else weight(found, peak)
-
     for first in range(0, keys, tile):
+        start(first + tile)
         own_keys = [first + n + own_column for n in range(0, tile, 8)]
         masks = [[masks_at(row, key) for row in own_rows] for key in own_keys]
-        start(first + tile)
+        own.wait(1)
         stage, totals = first // tile % 2 * stage_words, zeros(SIDE, tile)
         for n, factors in enumerate(queries):
             totals = own.multiplied(
                 totals, factors, own.right_by_rows(key_tile.shifted(stage), 0, tile, SIDE * n)
             )
-        scores = [
-            [scored(four[lane], masks[n][lane // 2], lane % 2, own_keys[n] + lane % 2) for lane in range(4)]
-            for n, four in enumerate(totals[0])
-        ]
+        scores: list[list[Scalar]] = []
+        for four, key, own_masks in zip(totals[0], own_keys, masks, strict=True):
+            line: list[Scalar] = []
+            for r, lane in (0, 0), (0, 1), (1, 0), (1, 1):
+                found = score.of_lane(lane, dict(own_masks[r]), [four[2 * r + lane]])
+                found, mass = counted(zeroed, found, key + lane < keys, masses[r])
+                line, masses = [*line, found], [mass, masses[1]] if r == 0 else [masses[0], mass]
+            scores = [*scores, line]
         earlier = peaks
         for four in scores:
             peaks = [loose_max(peak, loose_max(*four[2 * r :][:2])) for r, peak in enumerate(peaks)]
         peaks = own.along_rows(loose_max, peaks, THREADS)
-        fades = [weighed(*pair) for pair in zip(earlier, peaks, strict=True)]
-        shares = [[weighed(found, peaks[lane // 2]) for lane, found in enumerate(four)] for four in scores]
+        fades = [weight(*pair) for pair in zip(earlier, peaks, strict=True)]
+        shares = [[weight(found, peaks[lane // 2]) for lane, found in enumerate(four)] for four in scores]
         masses = [
             sum([four[2 * r] + four[2 * r + 1] for four in shares], masses[r] * fades[r]) for r in range(2)
         ]
         mixed = [[total * _by_rows(fades) for total in mixed[0]]]
         for n, factors in enumerate(own.lefts_of(shares, THREADS)):
             mixed = own.multiplied(mixed, factors, own.right(value_tile.shifted(stage), 0, wide, SIDE * n))
-        own.wait(0)
+        barrier()
 
+    own.wait(0)
     masses = own.along_rows(lambda a, b: a + b, masses, THREADS)
     scales = _by_rows([0.0 if is_zeroed(zeroed, mass, keys) else 1 / mass for mass in masses])
 

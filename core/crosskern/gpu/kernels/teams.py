@@ -114,6 +114,14 @@ class Team(NamedTuple):
                 scores[turn * height + r] = found if key < end else -math.inf
             peaks = [loose_max(peak, scores[turn * height + r]) for r, peak in enumerate(peaks)]
 
+        columns = [self.loaded_column(turn) for turn in range(self.wide)]
+        batch = 4 if values.pattern != "vector" else max(TEAM // height // self.wide, 4) // 4 * 4
+
+        def fetched(start: Int) -> list[list[Scalar]]:
+            own = [min(first + start + n, end - 1) for n in range(batch)]
+            return [[_fetched(values, (key,), at, self.width) for at in columns] for key in own]
+
+        coming = fetched(0)
         tops = shared((self.threads // TEAM, TEAM, height), FLOAT32)
         for r, peak in enumerate(peaks):
             tops[team, member, r] = peak
@@ -129,13 +137,10 @@ class Team(NamedTuple):
         fades = [self.weight(*pair) for pair in zip(sums.peaks, peaks, strict=True)]
         masses = [mass * fade for mass, fade in zip(sums.masses, fades, strict=True)]
         mixed = [[part * fade for part in line] for line, fade in zip(sums.mixed, fades, strict=True)]
-        columns = [self.loaded_column(turn) for turn in range(self.wide)]
-        batch = 4 if values.pattern != "vector" else max(TEAM // height // self.wide, 4) // 4 * 4
         for start in range(0, min(turns * TEAM, end - first), batch):
-            keys = [first + start + n for n in range(batch)]
-            lines = [
-                [_fetched(values, (min(key, end - 1),), at, self.width) for at in columns] for key in keys
-            ]
+            keys, lines = [first + start + n for n in range(batch)], coming
+            if batch < turns * TEAM:
+                coming = fetched(start + batch)
             for n, packed in enumerate(lines):
                 shares = [weights[team, start + n, r] for r in range(height)]
                 parts = [part.cast(_FOUR) if keys[n] < end else constant(0, _FOUR) for part in packed]

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -138,23 +139,42 @@ def unrolled_window(
             return b if a is None else fold(kind, a, b)
         return [loose_max(a[k], b[k]) if k < lanes else abs(a[k]) + abs(b[k]) for k in range(2 * lanes)]
 
-    def cell(line: int, column: Sequence[int]) -> Strip:
+    def shift_of(line: int, column: Sequence[Int]) -> tuple[Int, ...]:
         """`column` has a tap for each of the other sliding axes."""
-        shift = line, *[tap * slide.dilation for tap, slide in zip(column, slides[1:], strict=True)]
+        return line, *[tap * slide.dilation for tap, slide in zip(column, slides[1:], strict=True)]
+
+    def is_inside(shift: Sequence[Int]) -> Scalar:
         tested = [n for n in reversed(range(len(sliding))) if n == 0 or sliding[n] in bordered]
-        inside = every(within(corner[n] + shift[n], extents[n]) for n in tested)
-        loaded = x.strip(x.distance(_spread(shift, sliding, [0] * len(out.shape))), lanes, inside)
-        return select(inside, loaded, [nothing] * lanes)  # type: ignore[no-any-return]
+        return every(within(corner[n] + shift[n], extents[n]) for n in tested)
+
+    def distance_of(shift: Sequence[Int]) -> Int:
+        return x.distance(_spread(shift, sliding, [0] * len(out.shape)))
+
+    def cell(line: int, column: Sequence[Int]) -> Strip:
+        inside = is_inside(shift_of(line, column))
+        return select(inside, x.strip(distance_of(shift_of(line, column)), lanes, inside), [nothing] * lanes)  # type: ignore[no-any-return]
+
+    def fetched(column: Sequence[Int]) -> tuple[list[Any], list[Any]]:
+        """A column's cells and weights. Vectors stay packed, or unpacking them would wait for the loads."""
+        shifts = [shift_of(line, column) for line, _ in lines]
+        spots = [
+            (*_spread((tap, *column), sliding, [0] * len(place.at)), place.at[-1]) for tap in range(taps[0])
+        ]
+        return (
+            [x.pending(distance_of(shift), lanes, is_inside(shift)) for shift in shifts],
+            [operands[0].pending(operands[0].distance(spot), place.live) for spot in spots],
+        )
 
     columns = tuple(itertools.product(*[range(size) for size in taps[1:]]))
     totals: list[Strip | None] = [None] * height
     if weighted:
-        totals = [[nothing] * lanes] * height
+        totals, coming = [[nothing] * lanes] * height, fetched(columns[0])
         for number in range(len(columns)) if is_looped else tuple(range(len(columns))):
-            column = unravel(number, taps[1:])
-            weights = [_weights(operands[0], (tap, *column), sliding, place) for tap in range(taps[0])]
-            loaded = [cell(line, column) for line, _ in lines]
-            for found, (_, readers) in zip(loaded, lines, strict=True):
+            column, (cells, packed) = unravel(number, taps[1:]), coming
+            coming = fetched(unravel(min(number + 1, len(columns) - 1), taps[1:]))
+            weights = [operands[0].arrived(each_tap) for each_tap in packed]
+            for loaded, (line, readers) in zip(cells, lines, strict=True):
+                found = select(is_inside(shift_of(line, column)), x.arrived(loaded), [nothing] * lanes)
                 for output, tap in readers:
                     added = fold(kind, totals[output], term.of_strips([found, weights[tap]]))
                     totals = [*totals[:output], added, *totals[output + 1 :]]

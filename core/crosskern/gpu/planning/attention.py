@@ -17,7 +17,6 @@ from ..kernels import matrix_attention as matrices
 from ..kernels import teams
 from .products import has_whole_chunks
 
-_NARROW_HEAD = 64  # the widest that fits a thread's registers
 _WIDEST_HEAD = 256  # past which each sweep would compute the scores again
 
 _FEW_QUERIES = 16  # of a head
@@ -144,14 +143,17 @@ def attention_dispatch(node: Node, attention: Attention, device: Device) -> Disp
                 operations=4096,
             )
         vectors = all(map(is_vectorial, (*views[:2], *views[-2:])))
-        if not (vectors and is_fixed(depth, width) and all(0 < n <= _NARROW_HEAD for n in (depth, width))):
-            steps = ceil_div(depth, teams.DEPTH)
-            rounds = ceil_div(keys, teams.KEYS) * (steps + 20 + (5 * steps + 28) * device.compact)
-            return by_teams(teams.tiled_attention, teams.ROWS, teams.ROWS // 4 * teams.TEAM, rounds)
-        own = {"deep": int(depth) // 4, "wide": int(width) // 4}
-        workgroups = groups * heads * ceil_div(queries, narrow.QUERIES)
-        rounds = (ceil_div(keys, narrow.TILE) + 1) * 12
-        return Launch(narrow.attention, workgroups, options | own, rounds, narrow.THREADS)
+        if vectors and is_fixed(depth, width) and all(0 < n <= narrow.WIDEST for n in (depth, width)):
+            own = {"deep": int(depth) // 4, "wide": int(width) // 4}
+            for count in (n for n in (4, 2) if narrow.shared_bytes(**own, own_keys=n) <= device.shared_bytes):
+                workgroups = groups * heads * ceil_div(queries, narrow.QUERIES)
+                rounds = (ceil_div(keys, narrow.TEAM * count) + 1) * (12 + 110 * device.compact)
+                return Launch(
+                    narrow.attention, workgroups, options | own | {"own_keys": count}, rounds, narrow.THREADS
+                )
+        steps = ceil_div(depth, teams.DEPTH)
+        rounds = ceil_div(keys, teams.KEYS) * (steps + 20 + (5 * steps + 28) * device.compact)
+        return by_teams(teams.tiled_attention, teams.ROWS, teams.ROWS // 4 * teams.TEAM, rounds)
 
     if in_parts:
         launches, choice = per_shape(

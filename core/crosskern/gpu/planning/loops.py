@@ -22,7 +22,8 @@ from ..kernels.loops import Local, Step
 
 _PAIRS = 3  # of a source and a target, that fit one kernel's bindings
 _MOST_STEPS = 12  # in one kernel
-_MOST_THREADS = 1024
+_MOST_THREADS = 512
+_MOST_KEPT = 20  # quads of weights in a thread's registers
 
 
 class Stretch(NamedTuple):
@@ -107,6 +108,15 @@ def in_one_kernel(body: Graph, states: int, stretch: Stretch, device: Device) ->
         return None
 
 
+def _keeping(step: Step, threads: int, products: int) -> Step:
+    """Reading its weights anew would be most of a turn's time."""
+    if not (step.depth and products and step.width <= 4 * threads):
+        return step
+    return step._replace(
+        kept=min(kernels.runs_of(step.width, step.depth, threads), _MOST_KEPT // kernels.RUN // products)
+    )
+
+
 class _Rows:
     """Each buffer that a turn writes becomes an array for each row."""
 
@@ -175,7 +185,8 @@ class _Rows:
         products = [step for step in steps if step.depth]
         weights = sum(step.width * step.depth for step in products)
         most = min(_MOST_THREADS, device.most_threads, device.shared_bytes // 32)
-        threads = most if weights > 8 * kernels.RUN * THREADS else THREADS  # they keep more loads under way
+        threads = most if weights > 4 * _MOST_KEPT * THREADS else THREADS
+        steps = tuple(_keeping(step, threads, 0 if device.compact else len(products)) for step in steps)
         shares = (
             16 * kernels.slices_of(step.width, step.depth, threads) * -(-step.width // 4) for step in products
         )

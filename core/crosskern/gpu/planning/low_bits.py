@@ -27,11 +27,13 @@ _HEIGHTS = 1, 4  # the rows that share each unpacked weight
 _FEW_ROWS = 8  # past which tiles are faster
 _TEAMS = 8, 16, 32, 64  # the smallest reads a cache line of each column
 _BUSY = 384  # threads that keep one core's share of the memory busy
-_DEAREST_BYTE_DOT = 2.5  # multiply-adds, of which it does the work of 4
+_DEAREST_BYTE_DOT = 3.5  # multiply-adds, of which it does the work of 4
 
 # Each takes time to compile, and the others add little.
-TILES = tuple(tile for tile in ALL_TILES if _FEW_ROWS < tile.rows <= 64 and tile.columns >= 32)
-MATRIX_TILES = tuple(tile for tile in ALL_MATRIX_TILES if tile.columns * tile.depth >= 16 * tile.threads)
+TILES = tuple(tile for tile in ALL_TILES if tile.columns >= min(64, 2 * tile.rows) and tile.rows > _FEW_ROWS)
+MATRIX_TILES = tuple(
+    tile for tile in ALL_MATRIX_TILES if tile.columns >= max(tile.rows, 64) and tile.rows >= 32
+)
 
 
 class RoundedWeights(QuantizedMatmul):

@@ -29,7 +29,11 @@ def shorten_header():
 
     class Program(device.cl.Program):
         def __init__(self, context, source=None):
-            self.is_short = source and context.devices[0].platform.version.startswith("OpenCL 3.0 PoCL 3.")
+            self.is_short = (
+                source
+                and context.devices[0].type & device.cl.device_type.CPU
+                and context.devices[0].platform.version.startswith("OpenCL 3.0 PoCL 3.")
+            )
             if self.is_short:
                 names = {None, *re.findall(r"\w+", source)}
                 source = "\n".join([*(line for line, name in _lines() if name in names), source])

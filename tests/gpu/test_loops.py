@@ -41,7 +41,6 @@ def test_more_weights_than_a_core_should_read_take_repeated_dispatches(gpu, monk
         assert_right(model, proto, x)
     assert forms_used(model) == {0, 1}
     monkeypatch.setattr(watchdog, "BUDGET", 2**50)
-    model(short)
     assert calls_of(model, long) < calls_of(model, short) + 200
 
 

@@ -124,3 +124,17 @@ def test_scores_that_are_not_finite(units, function):
     mask[3, -1], mask[4, 1], mask[5] = np.nan, np.inf, np.arange(70) / 8
     q, k, v = halves(20, 16) / 4, halves(70, 16) / 4, values(70, 8, dtype="float16")
     assert_close(*both(function, units, q, k, v, mask, kernel="matrix_attention"), scale=10)
+
+
+@pytest.mark.exhaustive
+def test_check_allows_for_their_rounding(units):
+    x, scales = (
+        np.random.default_rng(0).standard_normal(shape).astype("float16") for shape in [(40, 64), (64, 2)]
+    )
+    (codes, _, _), attributes = weights(64, 64)
+
+    def network(x):
+        y = ops.matmul_nbits(x, codes, scales / 16, **attributes)
+        return ops.softmax(x @ ops.transpose(y) * 0.125) @ x
+
+    assert ck.check(ck.compile(network, backend=units), {"x": x}, backends=[units]).ok

@@ -55,6 +55,8 @@ def stages(model):
 
 def calls_of(function, *arguments):
     """But for those that ask a GPU whether it is done."""
+    for _ in range(2):  # the first repeat prepares the later ones
+        function(*arguments)
     events, profiler = [], sys.getprofile()
 
     def note(frame, *_):

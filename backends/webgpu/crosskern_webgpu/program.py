@@ -1,7 +1,8 @@
-"""A run is one pass and one submit, unless it takes long. While many steps run, their next run is encoded."""
+"""A run is one pass and one submit, unless it is long or new. While it runs, its next run is encoded."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from .device import UNIFORM, Device
 _GRID_SIDE = 65535  # workgroups
 _LONG_PROGRAM = 8  # steps, from which on it pays to encode a run while the one before is under way
 _MOST_COPIED = 4 << 20  # bytes of an output: a copy of more takes longer than binding its tensor does
+_PART = 48  # dispatches, beside whose encoding a submit costs little
 _MOST_QUEUED = 64  # submits of one run, since Metal has only so many command buffers
 
 
@@ -36,6 +38,7 @@ class _Encoded:
     """One run's commands, and what they write to."""
 
     premises: tuple[object, ...]  # it serves any run that has the same
+    head: list[native.Pass]  # of a run that is due: the device starts on each while the next is encoded
     earlier: list[native.Pass]  # of all submits but the last, which are encoded in turn
     commands: Callable[[], Any]  # of the last, once they are ready
     tensors: dict[int, Held]  # by place: the outputs, if they stay on the device
@@ -68,11 +71,14 @@ class WebGpuProgram(program.GpuProgram[Device]):
         run, attached.ahead = attached.ahead, None
         given = job.in_arena | {p: held.buffer for p, held in job.tensors.items() if p not in job.in_arena}
         premises = _grids(job.schedule), given, [job.schedule.bytes[p] for p in job.resident], leaving
-        if run is None or run.premises != premises:
-            run = self._encode(attached, job, given, leaving, premises)
         before, after = (
             [native.encode(device, copies)] if copies else [] for copies in (arriving, job.copies)
         )
+        if run is None or run.premises != premises:
+            run = self._encode(attached, job, given, leaving, premises, is_due=True)
+        for part in run.head:
+            native.submit(device, [*before, native.encode(device, (), part)])
+            before = []
         for number, passes in enumerate(run.earlier):
             native.submit(device, [*before, native.encode(device, (), passes)])
             before = []
@@ -110,6 +116,7 @@ class WebGpuProgram(program.GpuProgram[Device]):
         given: dict[int, GpuBuffer],
         leaving: list[Copy],
         premises: tuple[object, ...],
+        is_due: bool = False,
     ) -> _Encoded:
         in_arena = job.in_arena
         outputs = {place: self.device.hold(job.schedule.bytes[place]) for place in job.resident}
@@ -122,9 +129,21 @@ class WebGpuProgram(program.GpuProgram[Device]):
             passing = buffers.keys() - in_arena.keys() - set(self.in_place.values())
             passes = self._passes(attached, job.schedule, buffers, passing)
         *earlier, last = passes.submits
-        return _Encoded(
-            premises, earlier, native.encode_ahead(self.device.handle, last, out + leaving), outputs
+        head: list[native.Pass] = []
+        if (
+            is_due
+            and not earlier
+            and job.schedule.repeats == 1
+            and _PART < len(last.dispatches) <= _PART * _MOST_QUEUED
+        ):
+            starts = range(0, len(last.dispatches), _PART)
+            *head, last = [native.Pass(last.dispatches[start : start + _PART], 1) for start in starts]
+        commands = (
+            native.encode_ahead(self.device.handle, last, out + leaving)
+            if not is_due
+            else partial(native.encode, self.device.handle, (), last, out + leaving)
         )
+        return _Encoded(premises, head, earlier, commands, outputs)
 
     def _passes(
         self, attached: Attachments, schedule: Schedule, own: dict[int, GpuBuffer], passing: Collection[int]

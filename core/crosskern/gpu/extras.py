@@ -237,8 +237,8 @@ class Strided:
     def pending(self, distance: Int, live: Int, where: Scalar = True) -> Any:
         """A strip that is not needed until it has `arrived`.
 
-        To spare registers, compilers put off a load until its use, and so wait for each in turn. They cannot
-        put one off past a barrier, or into a loop's next round.
+        To spare registers, compilers put off a load until its use, and so wait for each in turn. One whose
+        value waits for a loop's next round, behind a barrier, is not put off.
         """
         at = language.select(where, self.offset + distance, 0)
         if self.pattern == "vector":
@@ -392,18 +392,23 @@ class Fused:
         return is_long(self.formula)
 
     @property
-    def _read(self) -> list[int]:
+    def read(self) -> list[int]:
+        """The numbers of its operands."""
         return sorted({step.number for step in self.formula if step.op == "operand"})
 
+    @property
+    def read_views(self) -> list[Strided]:
+        return [self.views[number] for number in self.read]
+
     def operands(self, place: Place) -> dict[int, Strip]:
-        return {number: self.views[number][place] for number in self._read}
+        return {number: self.views[number][place] for number in self.read}
 
     def __call__(self, place: Place, *totals: Strip, count: Int = None) -> Strip:
         return self.of_strips(self.operands(place), *totals, count=count)
 
     def at(self, index: tuple[Int, ...], total: Scalar) -> Scalar:
         """For one element."""
-        return self.of_lane(0, {number: [self.views[number][index]] for number in self._read}, [total])
+        return self.of_lane(0, {number: [self.views[number][index]] for number in self.read}, [total])
 
     def of_strips(self, operands: Any, *totals: Strip, count: Int = None) -> Strip:
         lanes = self.views[-1].lanes

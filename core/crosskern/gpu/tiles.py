@@ -99,8 +99,8 @@ class ByteTile(AnyTile):
         return 2 * 3 * 16 * (self.rows + 1) * self.depth // 32
 
     def costs(self, speeds: Speeds) -> Costs:
-        products, read, loaded = self._quads(1 / 12)
-        step = max(products * speeds.byte_dot / 3, read * speeds.shared_load / 2) + loaded * speeds.load
+        products, read, loaded = self._quads(3 / 32)
+        step = max(products * speeds.byte_dot / 3, read * speeds.shared_load) + loaded * speeds.load
         return Costs(
             step, self.rows * self.columns * speeds.load, speeds.round_trip + step * 150 / self.threads, 0
         )
@@ -140,11 +140,11 @@ TILES = (
     Tile(32, 32, 4, 4, depth=64, threads=256),
     Tile(32, 16, 4, 4, depth=64, threads=128),
     Tile(16, 32, 8, 4, depth=128, threads=256),
-    Tile(16, 16, 4, 4, depth=128, threads=256),
     Tile(4, 16, 4, 4, depth=256, threads=256),
 )
 BYTE_TILES = (
     ByteTile(64, 64, 8, 4, depth=64, threads=128),
+    ByteTile(64, 64, 4, 4, depth=128, threads=256),
     ByteTile(32, 32, 2, 4, depth=128, threads=128),
 )
 MATRIX_TILES = (

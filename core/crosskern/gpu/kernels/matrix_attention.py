@@ -92,13 +92,20 @@ def matrix_attention(
     def masks_at(row: Int, key: Int) -> Any:
         """What the score reads, for a pair of keys. Both lie in one strip."""
         strip = key // 4 * 4 if key < keys else 0
-        strips = score.operands(Place((*batch, row, strip), keys - strip))
-        return [(number, select(key % 4 == 0, four[:2], four[2:])) for number, four in strips.items()]
+        return [view.pending(view.distance((*batch, row, strip)), keys - strip) for view in score.read_views]
 
+    def pair(pending: Any) -> Any:
+        strips = [view.arrived(each) for view, each in zip(score.read_views, pending, strict=True)]
+        return [select(own_column % 4 == 0, four[:2], four[2:]) for four in strips]
+
+    def masks_from(first: Int) -> Any:
+        return [[masks_at(row, first + n + own_column) for row in own_rows] for n in range(0, tile, 8)]
+
+    coming = masks_from(0)
     for first in range(0, keys, tile):
         start(first + tile)
-        own_keys = [first + n + own_column for n in range(0, tile, 8)]
-        masks = [[masks_at(row, key) for row in own_rows] for key in own_keys]
+        own_keys, masks = [first + n + own_column for n in range(0, tile, 8)], coming
+        coming = masks_from(first + tile)
         own.wait(1)
         stage, totals = first // tile % 2 * stage_words, zeros(SIDE, tile)
         for n, factors in enumerate(queries):
@@ -109,7 +116,9 @@ def matrix_attention(
         for four, key, own_masks in zip(totals[0], own_keys, masks, strict=True):
             line: list[Scalar] = []
             for r, lane in (0, 0), (0, 1), (1, 0), (1, 1):
-                found = score.of_lane(lane, dict(own_masks[r]), [four[2 * r + lane]])
+                found = score.of_lane(
+                    lane, dict(zip(score.read, pair(own_masks[r]), strict=True)), [four[2 * r + lane]]
+                )
                 found, mass = counted(zeroed, found, key + lane < keys, masses[r])
                 line, masses = [*line, found], [mass, masses[1]] if r == 0 else [masses[0], mass]
             scores = [*scores, line]

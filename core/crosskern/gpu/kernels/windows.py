@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...ir.primitives import Slide
+from ...lang import barrier
 from ..extras import (
     Fused,
     Int,
@@ -122,10 +123,10 @@ def unrolled_window(
     A thread computes `height` outputs along the first sliding axis, and reads each of the input `lines` that
     they share only once. If it `is_looped`, only one column of taps is straight-line code.
     """
-    if thread_number() >= count:
+    if not is_looped and thread_number() >= count:
         return
     down, lanes, nothing = sliding[0], out.lanes, neutral(kind, x.dtype)
-    block = strip_at(thread_number(), _spread([blocks], [down], out.shape), strips, lanes)
+    block = strip_at(min(thread_number(), count - 1), _spread([blocks], [down], out.shape), strips, lanes)
     place = block.along(down, block.at[down] * height)
     corner = [
         place.at[axis] * slide.stride - slide.before for axis, slide in zip(sliding, slides, strict=True)
@@ -172,6 +173,8 @@ def unrolled_window(
         for number in range(len(columns)) if is_looped else tuple(range(len(columns))):
             column, (cells, packed) = unravel(number, taps[1:]), coming
             coming = fetched(unravel(min(number + 1, len(columns) - 1), taps[1:]))
+            if is_looped:
+                barrier()  # see `pending`
             weights = [operands[0].arrived(each_tap) for each_tap in packed]
             for loaded, (line, readers) in zip(cells, lines, strict=True):
                 found = select(is_inside(shift_of(line, column)), x.arrived(loaded), [nothing] * lanes)
@@ -197,7 +200,7 @@ def unrolled_window(
     across_count = math.prod(counted(n, corner[n]) for n in range(1, len(sliding)))
     for output in each(height, result):
         own = place.along(down, place.at[down] + output)
-        if own.at[down] < out.shape[down]:
+        if own.at[down] < out.shape[down] and (not is_looped or thread_number() < count):
             values = [outcomes[output * lanes + lane] for lane in range(lanes)]
             out[own] = result(
                 own, values, count=across_count * counted(0, corner[0] + output * slides[0].stride)

@@ -13,6 +13,7 @@ from ...ir.sizes import Size, ceil_div, divisible, product, same
 from ...ir.views import View, merge_axes
 from ..device import Device
 from ..dispatch import THREADS, Dispatch, Launch, is_vectorial, per_shape
+from ..extras import is_long
 from ..kernels import products as kernels
 from ..kernels.matrix_products import matrix_product
 from ..kernels.matrix_units import CHUNK
@@ -103,6 +104,8 @@ def product_dispatch(node: Node, primitive: Matmul | Conv, tuned: bool, device: 
     function: Callable[..., None] = kernels.tiled_product
     speeds = device.speeds  # first, as that opens the device, which may then know more of its limits
     tiles = tiles_within(device.shared_bytes, TILES)
+    if is_long(options["result"]):  # large shares of it keep the other workgroups waiting
+        tiles = tuple(tile for tile in tiles if tile.own_rows * tile.own_columns <= 32) or tiles
     # The parts of a split graph may have lost their alignment.
     if _suits_matrix_units(node, device) and has_whole_chunks(views[0]) and is_in_chunks(views[1]):
         options = {"result": options["result"], "units": device.matrix_units}

@@ -23,6 +23,7 @@ from ...reference.scalars import evaluate, operate
 _EXACT = {"neg", "abs", "max", "min", "floor", "ceil", "round", "select", "mod", "bitcast"}
 _UNITS = {"add": 1, "sub": 1, "mul": 1, "exact_div": 1, "cast": 1, "div": 3, "sqrt": 3}  # in the last place
 _FUNCTION_UNITS = 8
+_HALF_EPSILON = 2**-10
 _NONE = np.zeros(())
 
 
@@ -160,6 +161,8 @@ def _of_quantized(product: QuantizedMatmul, operands: Sequence[Array]) -> Inexac
     if product.may_round and depth:
         largest = np.maximum.reduceat(_size(left), np.arange(0, depth, block), 1)
         steps = np.repeat(largest / 127, block, 1)[:, :depth]
+    if operands[0].dtype == FLOAT16:  # matrix units round the weights, which comes to the same as this
+        steps = steps + _size(left) * _HALF_EPSILON
     parts = [
         (
             left @ weights,
@@ -186,6 +189,8 @@ def _of_attention(score: Expr, inputs: _Inputs) -> Array:
     doubts = np.where(
         weights > 0, weights * (errors + _epsilon(scores.dtype) * (_FUNCTION_UNITS - 3 * below)), 0
     )
+    if operands[-1].dtype == FLOAT16:  # matrix units take the weights as float16 too
+        doubts += weights * _HALF_EPSILON / 2
     sizes = weights @ abs(values)
     summing = of_sum((weights @ values).astype(scores.dtype), sizes, keys.shape[-1])
     error: Array = doubts @ _size(values) + doubts.sum(-1, keepdims=True) * _size(sizes) + 2 * summing

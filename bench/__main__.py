@@ -31,11 +31,12 @@ def main(
         list[str] | None,
         typer.Option(
             help="Run the cases whose name contains this; may be repeated. A name begins with a backend and "
-            "a section: models, more models, decoding, 4-bit prompt, 4-bit decoding, own kernels, "
-            "cold start, memory, new lengths, planning or eager; on webgpu also bandwidth or matmul; on cpu "
-            "also applications, loops, start, 4-bit start, eager pooling, eager movement, eager tiny, random "
-            "lengths or growth. opencl has the first six. llama.cpp is timed if llama-cpp-python and gguf "
-            "are installed, and the applications' models if the extra 'applications' is. "
+            "a section: models, wider, untuned, more models, decoding, 4-bit prompt, 4-bit decoding, own "
+            "kernels, start, cold start, memory, new lengths, planning or eager; on webgpu also latency, "
+            "bandwidth or matmul; on opencl also latency and float16; on cpu also applications, loops, 4-bit "
+            "start, eager pooling, eager movement, eager tiny, random lengths or growth. llama.cpp is timed "
+            "if llama-cpp-python and gguf are installed, and the applications' models if the extra "
+            "'applications' is. The wider and untuned sets need torch, torchvision and transformers. "
             "On webgpu, eager calls on host arrays run only when they are asked for. DINOv2 and "
             "distilgpt2 need torch and transformers. The Piper voice is downloaded, unless the variable "
             f"{PATH_VARIABLE} names its file."

@@ -12,6 +12,7 @@ from bench import (
     eager,
     engines,
     language_models,
+    latency,
     more_models,
     own_kernels,
     planning,
@@ -119,6 +120,9 @@ def cpu_jobs(batches: Sequence[int], thread_counts: Sequence[int]) -> Iterator[J
 
 def webgpu_jobs(batches: Sequence[int], threads: int, *, with_eager: bool) -> Iterator[Job]:
     job = partial(Job, "webgpu")
+    yield _latency_job(
+        "webgpu", threads
+    )  # first, since PyTorch keeps the GPU's clock high once it has started
     for name, case in _models(batches, threads):
         yield job("models", name, _on(case, engines.model_on_webgpu), GPU_PACE)
     for topic, name, case in _wider(threads):
@@ -154,6 +158,7 @@ def webgpu_jobs(batches: Sequence[int], threads: int, *, with_eager: bool) -> It
 def opencl_jobs(batches: Sequence[int], threads: int) -> Iterator[Job]:
     """Its rivals are the other backends."""
     job = partial(Job, "opencl")
+    yield _latency_job("opencl", threads)
     for name, case in _models(batches, threads):
         yield job("models", name, _on(case, engines.model_on_every_backend), GPU_PACE)
     in_half = partial(engines.half_model_on_gpu, backends=("opencl", "webgpu"))
@@ -170,6 +175,11 @@ def opencl_jobs(batches: Sequence[int], threads: int) -> Iterator[Job]:
     yield job("decoding", decoding.CASE, partial(decoding.tokens_a_second, "opencl", threads))
     yield from _language_jobs("opencl", threads)
     yield from _kernel_jobs("opencl")
+
+
+def _latency_job(backend: str, threads: int) -> Job:
+    name = next(name for name in model_cases(1, threads) if "MiniLM" in name)
+    return Job(backend, "latency", name, partial(latency.steadiness, backend, threads, name))
 
 
 def _language_jobs(backend: str, threads: int) -> Iterator[Job]:

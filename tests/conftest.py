@@ -8,6 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from crosskern.gpu import calibration
+from crosskern.gpu.calibration import calibrated
 from crosskern.gpu.tiles import Speeds
 from tests import pocl, variants
 
@@ -28,7 +29,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-def steady_speeds(host, calibrated=calibration.calibrated):
+def steady_speeds(host):
     """A busy CPU measures differently each time, and would give each run of the tests other kernels."""
     if not host.gpu.is_software:
         return calibrated(host)

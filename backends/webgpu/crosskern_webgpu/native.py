@@ -20,7 +20,7 @@ from crosskern.gpu import host
 from crosskern.gpu.buffers import Copy
 from crosskern.ir.dtypes import Array
 
-_LEAST_HANDED_OVER = 32  # dispatches: fewer are finished before a thread would have woken
+_LEAST_HANDED_OVER = 128  # dispatches: fewer are finished while the device runs, and a handover costs 60 µs
 
 _finisher = ThreadPoolExecutor(1, "crosskern")
 

@@ -100,7 +100,7 @@ class ByteTile(AnyTile):
 
     def costs(self, speeds: Speeds) -> Costs:
         products, read, loaded = self._quads(3 / 32)
-        step = max(products * speeds.byte_dot / 3, read * speeds.shared_load) + loaded * speeds.load
+        step = products * speeds.byte_dot / 4 + 0.7 * read * speeds.shared_load + loaded * speeds.load
         return Costs(
             step, self.rows * self.columns * speeds.load, speeds.round_trip + step * 150 / self.threads, 0
         )

@@ -28,7 +28,9 @@ from ..extras import (
 )
 
 QUERIES = 32  # in a workgroup
+SLICES = 4  # of threads, which share out the keys
 KEYS = 8  # that a thread takes at a time
+TILE, THREADS = SLICES * KEYS, SLICES * QUERIES
 WIDEST = 64  # of a head, which must fit a thread's registers
 
 _FOUR = quad(FLOAT32)
@@ -49,26 +51,19 @@ def counted(zeroed: str, score: Scalar, is_key: Scalar, mass: Scalar) -> tuple[S
     return (score, mass) if zeroed != "nan" or score < math.inf else (-math.inf, math.nan)
 
 
-def shared_bytes(deep: int, wide: int, slices: int) -> int:
-    return 16 * slices * KEYS * (deep + wide)
-
-
-def _fetched(rows: Strided, first: Int, keys: Int, quads: int, slices: int) -> list[Scalar]:
+def _fetched(rows: Strided, first: Int, keys: Int, quads: int) -> list[Scalar]:
     """A thread's share of a tile. It stays packed, or unpacking it would wait for the loads."""
-    places = [
-        unravel(thread() + slot, (None, quads)) for slot in range(0, slices * KEYS * quads, slices * QUERIES)
-    ]
+    places = [unravel(thread() + slot, (None, quads)) for slot in range(0, TILE * quads, THREADS)]
     return [
         rows.packed(rows.distance((first + key, 4 * n)), 4) if first + key < keys else rows.packed_zeros
         for key, n in places
     ]
 
 
-def _stage(tile: Scratch, fetched: list[Scalar], quads: int, slices: int) -> None:
-    threads, count = slices * QUERIES, slices * KEYS * quads
+def _stage(tile: Scratch, fetched: list[Scalar], quads: int) -> None:
     for n, packed in enumerate(fetched):
-        if (n + 1) * threads <= count or thread() + n * threads < count:
-            tile[thread() + n * threads] = packed.cast(_FOUR)
+        if (n + 1) * THREADS <= TILE * quads or thread() + n * THREADS < TILE * quads:
+            tile[thread() + n * THREADS] = packed.cast(_FOUR)
 
 
 def attention(
@@ -80,7 +75,6 @@ def attention(
     zeroed: str,
     deep: int,
     wide: int,
-    slices: int,
     keys: Int,
     **sizes: Any,
 ) -> None:
@@ -92,23 +86,19 @@ def attention(
     """
     *outer, rows, _ = out.shape
     *batch, block = unravel(workgroup(), (*outer, (rows + (QUERIES - 1)) // QUERIES))
-    seat, own_slice = thread() % QUERIES, thread() // QUERIES % slices  # which tells a compiler its range
+    seat, own_slice = thread() % QUERIES, thread() // QUERIES % SLICES  # which tells a compiler its range
     row = min(block * QUERIES + seat, rows - 1)
     key_rows, value_rows = k[*batch], operands[-1][*batch]
-    tile = slices * KEYS
-    key_tile, value_tile = shared(tile * deep, _FOUR), shared(tile * wide, _FOUR)
+    key_tile, value_tile = shared(TILE * deep, _FOUR), shared(max(TILE, QUERIES) * wide, _FOUR)
     query = [as_quad(q[Place((*batch, row, 4 * d), 4)]) for d in range(deep)]
     peak, mass, mixed = constant(-math.inf, FLOAT32), constant(0, FLOAT32), [constant(0, _FOUR)] * wide
 
-    coming = _fetched(key_rows, 0, keys, deep, slices), _fetched(value_rows, 0, keys, wide, slices)
-    for first in range(0, keys, tile):
-        _stage(key_tile, coming[0], deep, slices)
-        _stage(value_tile, coming[1], wide, slices)
+    coming = _fetched(key_rows, 0, keys, deep), _fetched(value_rows, 0, keys, wide)
+    for first in range(0, keys, TILE):
+        _stage(key_tile, coming[0], deep)
+        _stage(value_tile, coming[1], wide)
         barrier()
-        coming = (
-            _fetched(key_rows, first + tile, keys, deep, slices),
-            _fetched(value_rows, first + tile, keys, wide, slices),
-        )
+        coming = _fetched(key_rows, first + TILE, keys, deep), _fetched(value_rows, first + TILE, keys, wide)
 
         earlier, scores = peak, Scratch(False, KEYS, FLOAT32)
         for group in each(KEYS // 4):
@@ -135,7 +125,7 @@ def attention(
         barrier()
 
     output = registers(mixed)
-    for turn in each(slices - 1):
+    for turn in each(SLICES - 1):
         if own_slice == turn + 1:
             key_tile[seat] = as_quad([peak, mass, peak, mass])
             for w in each(wide):

@@ -92,7 +92,10 @@ def matrix_attention(
     def masks_at(row: Int, key: Int) -> Any:
         """What the score reads, for a pair of keys. Both lie in one strip."""
         strip = key // 4 * 4 if key < keys else 0
-        return [view.pending(view.distance((*batch, row, strip)), keys - strip) for view in score.read_views]
+        live = max(keys - strip, 1)
+        return [
+            view.pending(view.distance((*batch, row, strip)), live, keys > 0) for view in score.read_views
+        ]
 
     def pair(pending: Any) -> Any:
         strips = [view.arrived(each) for view, each in zip(score.read_views, pending, strict=True)]

@@ -146,19 +146,8 @@ def attention_dispatch(node: Node, attention: Attention, device: Device) -> Disp
         if vectors and is_fixed(depth, width) and all(0 < n <= narrow.WIDEST for n in (depth, width)):
             own = {"deep": int(depth) // 4, "wide": int(width) // 4}
             workgroups = groups * heads * ceil_div(queries, narrow.QUERIES)
-            # More threads hide each other's waits, where there are too few workgroups to.
-            has_room = narrow.shared_bytes(**own, slices=8) <= device.shared_bytes
-            slices = 8 if has_room and typical(workgroups) <= _BUSY * device.speeds.cores else 4
-            rounds = (ceil_div(keys, slices * narrow.KEYS) + 1) * 12 + 3 * slices * own[
-                "wide"
-            ] * device.compact
-            return Launch(
-                narrow.attention,
-                workgroups,
-                options | own | {"slices": slices},
-                rounds,
-                slices * narrow.QUERIES,
-            )
+            rounds = (ceil_div(keys, narrow.TILE) + 1) * 12
+            return Launch(narrow.attention, workgroups, options | own, rounds, narrow.THREADS)
         steps = ceil_div(depth, teams.DEPTH)
         rounds = ceil_div(keys, teams.KEYS) * (steps + 20 + (5 * steps + 28) * device.compact)
         return by_teams(teams.tiled_attention, teams.ROWS, teams.ROWS // 4 * teams.TEAM, rounds)

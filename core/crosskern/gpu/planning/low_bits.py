@@ -68,7 +68,12 @@ def _has_many(rows: int) -> int:
 def lower_quantized(node: Node, primitive: QuantizedMatmul, fast: bool, device: Device) -> Iterator[Node]:
     x, codes, *_ = node.operands
     (rows, depth), speeds = x.shape, device.speeds
-    has_blocks = is_fixed(depth) and divisible(depth, BLOCK) and codes.shape[2] * 8 >= BLOCK * primitive.bits
+    has_blocks = (
+        is_fixed(depth)
+        and depth > 0
+        and divisible(depth, BLOCK)
+        and codes.shape[2] * 8 >= BLOCK * primitive.bits
+    )
     has_byte_dots = speeds.byte_dot <= _DEAREST_BYTE_DOT * speeds.multiply_add and primitive.bits >= 4
     if fast and device.matrix_units and has_whole_chunks(x):
         yield replace(node, primitive=RoundedWeights(**vars(primitive)))

@@ -254,7 +254,8 @@ def group_query_attention(query: ArrayLike, key: ArrayLike | None = None, value:
     `query` is `[batch, length, num_heads * size]`; without `key` and `value`, their heads follow its own. The
     cache is `[batch, kv_num_heads, rows, size]`. `seqlens_k` has each item's last position, with the new
     tokens, and `total_sequence_length` the largest count of them all; both are required. A query sees the
-    last `local_window_size` keys. With `qk_output`, the scores (1) or the weights (2) are returned too."""
+    last `local_window_size` keys. With `qk_output`, the scores (1) or the weights (2) are returned too.
+    With `sliding_window_cache`, a cache that holds a window stops growing, and drops its oldest rows instead."""
 
 def gru(x: ArrayLike, w: ArrayLike, r: ArrayLike, b: ArrayLike | None = None, sequence_lens: ArrayLike | None = None, initial_h: ArrayLike | None = None, *, activation_alpha: Sequence[float] | None = None, activation_beta: Sequence[float] | None = None, activations: Sequence[str] | None = None, clip: float | None = None, direction: Literal['forward', 'reverse', 'bidirectional'] = 'forward', hidden_size: int | None = None, layout: Literal[0, 1] = 0, linear_before_reset: bool = False, return_y_h: bool = False, backend: str | None = None) -> _Result:
     """A layer of gated recurrent units, with shapes as for `rnn`. The gates are update, reset and hidden."""

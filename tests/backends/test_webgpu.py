@@ -77,12 +77,13 @@ def test_a_run_that_was_encoded_ahead_outlives_the_buffers_that_another_outgrows
 def adapter(name, kind, api):
     info = {
         "device": name,
+        "description": "a driver",
         "adapter_type": kind,
         "backend_type": api,
         "vendor_id": 1,
         "device_id": hash(name),
     }
-    return SimpleNamespace(info=info, limits=device.BASELINE)
+    return SimpleNamespace(info=info, limits=device.BASELINE, features=set())
 
 
 def test_a_card_comes_first_with_vulkan_and_the_best_card_comes_first(monkeypatch):

@@ -162,7 +162,7 @@ def test_more_models_leave_the_means_of_the_others_alone():
     for topic, ms in ("models", 1), ("more models", 4):
         results.record(f"cpu {topic}", topic, {"cpu": Timing(ms, 0, 2, 0), "ORT CPU": Timing(2, 0, 2, 0)})
         results.record(f"webgpu {topic}", topic, {"webgpu": Timing(1, 0, 2, 0)})
-    assert [[*ratios.values()] for _, ratios in results.measured()] == [[1], [4], [2], [0.5]]
+    assert sorted([*ratios.values()] for _, ratios in results.measured()) == [[0.5], [1], [2], [4]]
 
 
 def test_a_model_is_held_to_its_own_tolerance():
@@ -220,7 +220,7 @@ def test_decoding_counts_a_single_slow_step_and_catches_a_single_wrong_one(monke
 
             def step(tokens):
                 text.extend(tokens[0])
-                return mishap() if len(text) == at_length else np.ones(3)
+                return mishap() if len(text) == at_length else np.ones(3, "float32")
 
             return step
 
@@ -228,7 +228,7 @@ def test_decoding_counts_a_single_slow_step_and_catches_a_single_wrong_one(monke
 
     def plan():
         time.sleep(decoding.STEPS / 1e3)
-        return np.ones(3)
+        return np.ones(3, "float32")
 
     row = decoding.race(
         {

@@ -16,10 +16,10 @@ MOST_CALLS = {"cpu": (500, 22), "webgpu": (1250, 32), "opencl": (1000, 55)}
 
 
 def started(backend, layers):
-    """After a prompt, with room for some tokens."""
+    """After a prompt, with room for some tokens, and far enough on that the next length is expected."""
     model = ck.load(decoder("grouped", layers), backend=backend)
     cache = blank_cache(model)
-    for count in 17, 4, 1, 1:
+    for count in 17, 4, 1, 1, 1:
         cache = cache_of(model.run(step_feeds(cache, count)))
     return model, cache
 

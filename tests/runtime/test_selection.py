@@ -202,7 +202,7 @@ def test_auto_passes_over_a_device_that_cannot_be_opened(cards):
 
 
 def test_auto_warns_and_goes_on_with_the_cpu_when_the_gpu_fails(cards):
-    cards[0].source = lambda kernel: "what no compiler takes"
+    cards[0].printed = lambda kernel: "what no compiler takes"
     with pytest.raises(ck.DeviceError):
         ck.compile(lambda x: -x, backend="webgpu")(X)
     model = ck.compile(lambda x: -x)
@@ -211,3 +211,9 @@ def test_auto_warns_and_goes_on_with_the_cpu_when_the_gpu_fails(cards):
     with pytest.warns(RuntimeWarning, match="runs on cpu.*failed"):
         assert_equal(model(X), -X)
     assert model.backend == "cpu"
+
+
+def test_auto_goes_on_with_the_cpu_when_the_gpu_cannot_be_measured(cards):
+    cards[0].calibrate = mock.Mock(side_effect=ck.DeviceError("it failed"))
+    with pytest.warns(RuntimeWarning, match="runs on cpu.*failed"):
+        assert_equal(ck.compile(lambda x: x @ x)(np.eye(40, dtype="float32")), np.eye(40, dtype="float32"))

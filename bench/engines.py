@@ -115,10 +115,14 @@ def _on_cpu(case: Case, exam: Exam) -> Engines:
 
 
 def _ort_webgpu(case: Case, exam: Exam) -> Engines:
-    return {
-        "ORT WebGPU": lambda: from_host(peers.webgpu(case.model, case.sizes), exam),
-        "ORT captured": lambda: _captured(case, exam),
-    }
+    def uncaptured() -> Entry:
+        try:
+            return from_host(peers.webgpu(case.model, case.sizes), exam)
+        except Exception:  # it may need the CPU for some nodes; if the cause was another, it fails again
+            session, with_cpu = peers.webgpu_session(case.model, case.sizes)
+            return replace(from_host(peers.runner(session), exam), with_cpu=with_cpu)
+
+    return {"ORT WebGPU": uncaptured, "ORT captured": lambda: _captured(case, exam)}
 
 
 def _captured(case: Case, exam: Exam) -> Entry:

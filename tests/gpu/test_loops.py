@@ -116,3 +116,23 @@ def test_a_fault_before_a_loop_or_in_its_one_kernel_is_raised(gpu):
     for turns, at, culprit in (10, 1, "Gather.*Loop"), (9, 9, "Gather"):
         with pytest.raises(ck.InvalidArgument, match=f"{culprit}.*out of range"):
             model(np.int64(turns), x, np.int64(at))
+
+
+@pytest.mark.exhaustive
+def test_a_loop_whose_product_leaves_threads_idle_is_not_cut_short(monkeypatch):
+    """Just over half of them have columns, so each goes through the whole depth."""
+    monkeypatch.setattr(watchdog, "BUDGET", 2**50)
+    proto = parsed("""(int64 n, float[1, 1028] h, float[500, 1028] w) => (float[1, 1028] last) {
+        last = Loop <body = b (int64 i, bool go, float[] h) => (bool go, float[] new) {
+            parts = Constant <value_ints = [500, 528]> ()
+            one = Constant <value_float = 1.0> ()
+            some, others = Split <axis = 1> (h, parts)
+            mixed = MatMul(some, w)
+            new = Add(mixed, one)
+        }> (n, "", h)
+    }""")
+    model, h = ck.load(proto, backend="webgpu"), np.zeros((1, 1028), "float32")
+    w = np.zeros((500, 1028), "float32")
+    w[-1] = 1
+    assert_equal(model(np.int64(700), h, w), h + 700)
+    assert forms_used(model) == {1}

@@ -117,6 +117,14 @@ def _keeping(step: Step, threads: int, products: int) -> Step:
     )
 
 
+def _rounds(step: Step, threads: int, compact: bool) -> int:
+    """Of the busiest thread's loops. Others may be idle, so it is not the work over the threads."""
+    slices = kernels.slices_of(step.width, step.depth, threads)
+    shares = -(-slices * -(-step.width // 4) // threads)
+    summing = shares * (kernels.runs_of(step.width, step.depth, threads) + 3)
+    return summing + compact * (step.width // threads + 1) * (slices + 3)
+
+
 class _Rows:
     """Each buffer that a turn writes becomes an array for each row."""
 
@@ -205,7 +213,8 @@ class _Rows:
         results = tuple(self._arrays[view.buffer] for view in body.outputs)
         options = {"steps": steps, "arrays": arrays, "threads": threads, "states": states, "results": results}
         runs = weights // (4 * kernels.RUN * threads) + len(steps)
-        rounds = runs + sum(3 * (width // threads + 2) + 32 * device.compact for _, width in arrays)
+        rounds = sum(_rounds(step, threads, device.compact) for step in steps)
+        rounds += sum(3 * (width // threads + 2) for _, width in arrays)
         launch = Launch(
             kernels.turns, rows, options, stretch.turns * runs, threads, operations=20 * kernels.RUN
         )

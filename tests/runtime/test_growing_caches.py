@@ -235,3 +235,16 @@ def test_only_attention_works_in_proportion_to_the_past(style):
         return any(past in dimensions_of(*view.shape) for view in floats)
 
     assert [type(node.primitive) for node in graph.nodes if moves_rows(node)] == [Attention]
+
+
+def test_lengths_that_shrink_steadily_are_not_expected_to_pass_zero():
+    proto = parsed("""(float[past, 4] k, float[n, 4] x) => (float[?, 4] keys, float[?, 4] sums) {
+        keys = Concat <axis = 0> (k, x)
+        axis = Constant <value_int = 0> ()
+        sums = CumSum(keys, axis)
+    }""")
+    model = ck.load(proto, backend="webgpu")
+    for count in 21, 11, 1:
+        k, x = np.ones((2, 4), "float32"), np.ones((count, 4), "float32")
+        _, sums = model(ck.tensor(k, backend="webgpu"), x)
+        assert_equal(sums.numpy(), np.concatenate([k, x]).cumsum(0))

@@ -173,7 +173,7 @@ class Segment:
         """If its sizes have twice grown alike, bind the next ones now, while the device is at work."""
         if self.growing and len(recent := self._recent) == 3:
             first, second = (list(map(operator.sub, b, a)) for a, b in pairwise(recent))
-            if first == second:
+            if first == second and min(second, default=0) >= 0:  # one that shrinks might pass zero
                 with suppress(Error):  # which the run itself will raise, if it comes
                     self._at(True, *map(operator.add, recent[-1], second))
 

@@ -288,6 +288,12 @@ def test_reading_calls_nothing_but_our_records(name):
         records.from_json(json.dumps({"record": [name, ["true"]]}).encode(), None)
 
 
+def test_another_thread_may_compile_a_kernel_while_its_plan_is_written():
+    sources = {0: X}
+    text = records.to_json(sources, lambda _: sources.setdefault(1, "source"))
+    assert json.loads(text) == {"dict": [[0, {"array": "source"}]]}
+
+
 REPLAY = """
 import sys, numpy as np, crosskern as ck
 y = ck.load("model.onnx", backend=sys.argv[1])(np.load("x.npy"))

@@ -73,8 +73,8 @@ def to_json(thing: Any, keep: Callable[[Array], Any]) -> bytes:
             return each(thing)
         if kind is tuple:
             return {"tuple": each(thing)}
-        if kind is dict:
-            return {"dict": list(map(each, thing.items()))}
+        if kind is dict:  # another thread may be adding a kernel's source to it
+            return {"dict": list(map(each, thing.copy().items()))}
         match thing:
             case np.ndarray():
                 return {"array": keep(thing)}

@@ -1,9 +1,12 @@
 """Products with packed weights, and Maps that share a dispatch."""
 
+import numpy as np
 import pytest
 
 import crosskern as ck
 from crosskern import ops
+from crosskern.gpu import tiles
+from crosskern.gpu.planning import low_bits
 from crosskern.gpu.planning.bundles import bundled
 from crosskern.ir.dtypes import FLOAT32
 from crosskern.ir.expressions import operand
@@ -51,3 +54,16 @@ def test_maps_share_a_dispatch_only_if_their_memory_is_apart(steps, shared, disp
     nodes = [Node(Map(-operand(0, FLOAT32)), (views[read],), views[written], ()) for read, written in steps]
     slots = [tuple(views[name].buffer for name in slot) for slot in (shared, *(set(views) - set(shared)))]
     assert len(bundled(Graph((), (), tuple(nodes), tuple(slots))).nodes) == dispatches
+
+
+def test_codes_past_the_depth_do_not_overflow_on_matrix_units(monkeypatch):
+    monkeypatch.setattr(low_bits, "tiles_within", lambda *_: (tiles.MatrixTile(32, 32, 16, 32, 32, 64, 2),))
+    codes, scales = np.zeros((4, 1, 32), "uint8"), np.full((4, 1), 1024, "float16")
+    codes[..., :24] = 129
+    model = ck.compile(
+        lambda x: ops.matmul_nbits(x, codes, scales, k=24, n=4, bits=8, block_size=32),
+        backend=variants.register("webgpu-matrices"),
+    )
+    x = np.ones((12, 24), "float16")
+    assert_equal(model(x), np.full((12, 4), 24 * 1024, "float16"))
+    assert "matrix_quantized" in model.explain({"x": x})

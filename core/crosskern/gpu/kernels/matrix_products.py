@@ -72,7 +72,7 @@ def matrix_quantized_product(
 
     def right(batch: Sequence[Int], first_column: Int) -> Right:
         def start(panel: Panel, step: Int) -> list[Any]:
-            """Past the depth the left operand is zeros, so any weights will do."""
+            """Past the depth the left operand is zeros, so any finite weights will do."""
             k = step + run * _RUN if step + run * _RUN < depth else 0
             columns = [min(first_column + n, out.shape[1] - 1) for n in lines]
             return [
@@ -80,15 +80,17 @@ def matrix_quantized_product(
                     load(codes.distance((n,)) + k // (8 // bits)),
                     scales[n, k // block],
                     zero_points[n, k // block],
+                    k + CHUNK < depth,  # or else the second chunk is padding, which might overflow
                 )
                 for n in columns
             ]
 
         def finish(panel: Panel, found: list[Any]) -> None:
-            for n, (words, scale, zero_point) in zip(lines, found, strict=True):
-                shift = shift_of(zero_point, bits)
+            for n, (words, scale, zero_point, is_whole) in zip(lines, found, strict=True):
+                shift, factors = shift_of(zero_point, bits), (scale, scale if is_whole else 0.0)
                 weights = [
-                    (lifted(words[k // per_word], k % per_word, bits) + shift) * scale for k in range(_RUN)
+                    (lifted(words[k // per_word], k % per_word, bits) + shift) * factors[k // CHUNK]
+                    for k in range(_RUN)
                 ]
                 own.store(panel, n, 2 * run, weights)
 

@@ -120,9 +120,8 @@ def cpu_jobs(batches: Sequence[int], thread_counts: Sequence[int]) -> Iterator[J
 
 def webgpu_jobs(batches: Sequence[int], threads: int, *, with_eager: bool) -> Iterator[Job]:
     job = partial(Job, "webgpu")
-    yield _latency_job(
-        "webgpu", threads
-    )  # first, since PyTorch keeps the GPU's clock high once it has started
+    # First, since PyTorch keeps the GPU's clock high once it has started.
+    yield _latency_job("webgpu", threads)
     for name, case in _models(batches, threads):
         yield job("models", name, _on(case, engines.model_on_webgpu), GPU_PACE)
     for topic, name, case in _wider(threads):

@@ -1,6 +1,5 @@
 """A run queues each step's kernel in turn. A step's parameters are its first argument, by value."""
 
-import operator
 from collections import deque
 from collections.abc import Set
 from functools import partial
@@ -59,19 +58,17 @@ class OpenClProgram(program.GpuProgram[Device]):
     def _queue_again(self, schedule: Schedule, buffers: dict[int, GpuBuffer], passing: Set[int]) -> None:
         """Setting a kernel's arguments costs as much as queueing it, so each step has one that keeps them."""
         attached = self.device.arena.attachments.setdefault(self, Attachments())
-        queue, words, launches = self.device.queue, schedule.parameters.tobytes(), []
+        queue, words, launches = self.device.queue, schedule.parameters.tobytes(), {}
         for number, (shared, threads), workgroups, _, _ in schedule.work:
             step = self.steps[number]
-            bound, parameters = (
-                [buffers[p] for p in step.places],
-                words[4 * step.first_word : 4 * step.end_word],
-            )
+            bound = [*map(buffers.__getitem__, step.places)]
+            parameters = words[4 * step.first_word : 4 * step.end_word]
             old, (origin, kernel, their_parameters) = attached.bindings.pop(number, ([], (None, None, None)))
             if origin is not shared:
                 old, kernel, their_parameters = [], cl.Kernel(shared.program, "run"), None
             if parameters != their_parameters:
                 kernel.set_arg(0, parameters)
-            if not (old and all(map(operator.is_, old, bound))):
+            if old != bound:
                 for place, buffer in enumerate([*bound, *[self.fault] * step.faults], 1):
                     kernel.set_arg(place, buffer)
             # A tensor's buffer is not noted, as that would keep its memory.
@@ -79,8 +76,7 @@ class OpenClProgram(program.GpuProgram[Device]):
                 bound if passing.isdisjoint(step.places) else [],
                 (shared, kernel, parameters),
             )
-            launches.append(launch := (queue, kernel, (workgroups * threads,), (threads,)))
-            cl.enqueue_nd_range_kernel(*launch)
-        deque(
-            starmap(cl.enqueue_nd_range_kernel, launches * (schedule.repeats - 1)), 0
-        )  # with no Python between
+            launches[number] = queue, kernel, (workgroups * threads,), (threads,)
+            cl.enqueue_nd_range_kernel(*launches[number])
+        # A loop's other turns, with no Python between them.
+        deque(starmap(cl.enqueue_nd_range_kernel, [*launches.values()] * (schedule.repeats - 1)), 0)

@@ -25,9 +25,7 @@ from .program import Schedule
 _MOST_WEIGHTS = 2**19  # that a core reads in a turn: more take longer than the dispatches that they spare
 _MOST_DISPATCHES = 2048  # in a submit
 _MOST_QUEUED = 32  # submits, after which it waits, and Python may see Ctrl-C
-_FIRST_TURNS = (
-    8  # of a conditional loop, before it is asked whether it goes on; then twice as many, and so on
-)
+_FIRST_TURNS = 8  # of a conditional loop, before it is asked whether it goes on; then twice as many
 _RING_BYTES = 2**22  # of such a loop's stacks
 
 

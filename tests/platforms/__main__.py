@@ -29,6 +29,9 @@ SHADERS = [
     "tests/language/test_kept_values.py",
     "tests/language/test_numbers.py",
     "tests/fuzz/test_programs.py",
+    "tests/gpu/test_loops.py",
+    "tests/gpu/test_calibration.py",
+    "tests/passes/test_layers.py",
     "tests/platforms/test_long_kernels.py",
 ]
 WEBGPU = "webgpu and not baseline and not finite"

@@ -3,6 +3,7 @@
 import atexit
 import os
 import re
+import threading
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -24,6 +25,7 @@ from .printer import ALIGNMENT, OpenClC
 from .transfers import Transfers
 
 _MOST_BINDINGS = 16  # each takes 8 bytes of a kernel's arguments
+MAKING_KERNELS = threading.Lock()  # pyopencl writes Python for each, and warns if two threads do at once
 _MOST_SHARED_BYTES = 48 << 10  # only tiles for matrix units need more
 _MATRIX_SHARED_BYTES = 96 << 10
 
@@ -148,8 +150,9 @@ class Device(device.Device):
     def _compile(self, kernel: Kernel, source: str) -> tuple[Any, int]:
         options = _build_options(self.adapter.platform.version)
         program = cl.Program(self._context, source).build(options)
-        compiled = cl.Kernel(program, "run")
-        # Without their types, pyopencl takes 10 µs to find out what the parameters are.
         buffers = [None] * (kernel.bindings + kernel.faults)
-        compiled.set_scalar_arg_dtypes([np.dtype(("V", 4 * len(kernel.parameters))), *buffers])
+        with MAKING_KERNELS:
+            compiled = cl.Kernel(program, "run")
+            # Without their types, pyopencl takes 10 µs to find out what the parameters are.
+            compiled.set_scalar_arg_dtypes([np.dtype(("V", 4 * len(kernel.parameters))), *buffers])
         return compiled, kernel.threads

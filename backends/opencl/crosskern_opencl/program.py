@@ -13,7 +13,7 @@ from crosskern.gpu.arena import Attachments
 from crosskern.gpu.buffers import GpuBuffer
 from crosskern.gpu.program import Job, Schedule
 
-from .device import Device
+from .device import MAKING_KERNELS, Device
 
 
 class OpenClProgram(program.GpuProgram[Device]):
@@ -65,7 +65,8 @@ class OpenClProgram(program.GpuProgram[Device]):
             parameters = words[4 * step.first_word : 4 * step.end_word]
             old, (origin, kernel, their_parameters) = attached.bindings.pop(number, ([], (None, None, None)))
             if origin is not shared:
-                old, kernel, their_parameters = [], cl.Kernel(shared.program, "run"), None
+                with MAKING_KERNELS:
+                    old, kernel, their_parameters = [], cl.Kernel(shared.program, "run"), None
             if parameters != their_parameters:
                 kernel.set_arg(0, parameters)
             if old != bound:

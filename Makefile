@@ -22,6 +22,8 @@ test: $(VENV)/with-test drivers  ## lint, types and the quick tests
 test-all: test conformance  ## those, and the exhaustive tests
 	$(BIN)/pytest -n auto --maxprocesses 8 -m exhaustive $(ARGS)
 
+# Its kernels are many and small, so Mesa's driver is quicker without its optimiser.
+conformance: export GALLIVM_PERF := nopt
 conformance: $(VENV)/with-test drivers  ## ONNX's node tests and WebNN's cases, on every backend
 	$(BIN)/pytest -o addopts= -q -n auto --maxprocesses 8 tests/conformance $(ARGS)
 

@@ -18,6 +18,8 @@ os.environ.setdefault("CROSSKERN_PLAN_CACHE_MB", "0")
 
 # Compiling is most of a test's time, so `make test` has one in so many of the cases on each of these.
 QUICK_SHARES = {"opencl": 24, "webgpu": 10, "cpu": 6}
+# These folders have many small kernels. Their quick tests and tuned kernels still meet PoCL's optimiser.
+UNOPTIMISED = {"backends", "conformance", "definitions", "passes"}
 
 collect_ignore = [] if "opencl" in variants.GPUS else ["backends/test_opencl.py"]
 if "opencl" in variants.GPUS and pocl.HEADER.exists():
@@ -51,6 +53,13 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(autouse=True)
 def no_default_backend(monkeypatch):
     monkeypatch.delenv("CROSSKERN_BACKEND", raising=False)
+
+
+@pytest.fixture(autouse=True)
+def pocl_optimiser(request):
+    test = request.node
+    is_bulk = test.path.parent.name in UNOPTIMISED and test.get_closest_marker("exhaustive")
+    pocl.optimises = not is_bulk or "tuned" in test.name
 
 
 @pytest.fixture(params=["reference", *variants.COMPILING])

@@ -3,6 +3,8 @@
 Most of that time goes into parsing 17,000 declarations of built-in functions. Here a kernel gets only those
 of the functions that it names, with all their overloads, so it compiles to the same code. The tests that
 start a process of their own use the whole header.
+
+Without PoCL's optimiser a kernel takes a third less again, and runs half as fast.
 """
 
 import os
@@ -11,6 +13,7 @@ from functools import cache
 from pathlib import Path
 
 HEADER = Path("/usr/share/pocl/include/opencl-c.h")  # of Debian's and Ubuntu's PoCL
+optimises = True
 
 
 @cache
@@ -40,6 +43,7 @@ def shorten_header():
             super().__init__(context, source)
 
         def build(self, options=()):
-            return super().build([*options, *["-D_OPENCL_H_", f"-I{HEADER.parent}"] * bool(self.is_short)])
+            own = ["-D_OPENCL_H_", f"-I{HEADER.parent}", *["-cl-opt-disable"] * (not optimises)]
+            return super().build([*options, *own * bool(self.is_short)])
 
     device.cl.Program = Program

@@ -63,7 +63,7 @@ def python_packages(name, version, *platforms):
     pip = sys.executable, "-m", "pip", "install", "--no-compile", "--only-binary=:all:", "--upgrade"
     options = f"--python-version={version}", *(f"--platform={platform}" for platform in platforms)
     # pip reads markers as on this machine, and so would leave out colorama, which Windows needs.
-    wanted = *options, ROOT, "pytest", "hypothesis", "colorama"
+    wanted = *options, ROOT, "pytest", "hypothesis", "cloudpickle", "colorama"
     recipe = wanted, (ROOT / "pyproject.toml").read_text()
     folder = made(name, recipe, lambda folder: run(*pip, "--target", folder, *wanted))
     run(*pip, "--target", folder, "--no-deps", ROOT)

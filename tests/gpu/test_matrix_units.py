@@ -1,5 +1,7 @@
 """The float16 kernels for matrix units. A device that has none runs their plain form."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -7,6 +9,7 @@ import crosskern as ck
 from crosskern import ops
 from crosskern.gpu import tiles
 from crosskern.gpu.planning import low_bits, products
+from crosskern.runtime import selection
 from tests import variants
 from tests.arrays import assert_close, assert_equal, integers, values
 from tests.cases.low_bits import weights
@@ -138,3 +141,11 @@ def test_check_allows_for_their_rounding(units):
         return ops.softmax(x @ ops.transpose(y) * 0.125) @ x
 
     assert ck.check(ck.compile(network, backend=units), {"x": x}, backends=[units]).ok
+
+
+def test_a_small_attention_rounds_no_weight(units, monkeypatch):
+    """It would gain no time, and miss the tolerance of ONNX's node tests."""
+    monkeypatch.setitem(selection.found, units, [replace(selection.named(units).inner, tuning="auto")])
+    q, k, v = (abs(values(2, 3, length, 8, dtype="float16")) for length in (4, 6, 6))
+    model = ck.compile(lambda q, k, v: ops.attention(q, k, v), backend=units)
+    assert "matrix_" not in model.explain(dict(q=q, k=k, v=v))

@@ -137,7 +137,7 @@ class GpuBackend(backend.Backend):
             case Reduce() as primitive:
                 return basics.reduce_dispatch(node, primitive, tuned, self.gpu)
             case Attention() as primitive:
-                return attention_dispatch(node, primitive, self.gpu)
+                return attention_dispatch(node, primitive, tuned, self.gpu)
             case Bundle() as primitive:
                 return bundle_dispatch(node, primitive)
             case Carry() as primitive:

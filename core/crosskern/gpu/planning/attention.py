@@ -99,7 +99,7 @@ def lower_attention(node: Node, attention: Attention, device: Device) -> Iterato
     yield replace(node, primitive=FromParts(*fields), operands=(*scored, partial, values))
 
 
-def attention_dispatch(node: Node, attention: Attention, device: Device) -> Dispatch:
+def attention_dispatch(node: Node, attention: Attention, tuned: bool, device: Device) -> Dispatch:
     views, constants = _views(node), Constants()
     groups, heads, queries, keys = shape = _shape(views)
     depth, width, parts = views[0].shape[-1], views[-2].shape[-1], getattr(attention, "parts", 0)
@@ -125,12 +125,10 @@ def attention_dispatch(node: Node, attention: Attention, device: Device) -> Disp
     def tiled() -> Launch:
         operands = (*views[:2], views[-2])
         is_narrow = is_fixed(depth, width) and all(0 < n <= matrices.WIDEST for n in (depth, width))
+        has_layout = all(map(has_whole_chunks, operands)) and is_vectorial(views[-1])
         if (
-            device.matrix_units
-            and is_narrow
-            and all(map(has_whole_chunks, operands))
-            and is_vectorial(views[-1])
-        ):
+            tuned and device.matrix_units and is_narrow and has_layout
+        ):  # small work is not worth their rounding
             head = {"units": device.matrix_units, "head": (int(depth), int(width))}
             workgroups = groups * heads * ceil_div(queries, matrices.QUERIES)
             rounds = ceil_div(keys, matrices.keys_in_a_tile(int(depth), int(width))) + 2

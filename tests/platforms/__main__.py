@@ -35,6 +35,7 @@ SHADERS = [
     "tests/platforms/test_long_kernels.py",
 ]
 WEBGPU = "webgpu and not baseline and not finite"
+NO_GPU = "not webgpu and not opencl"
 DECODING = "tests/backends/test_cpu_decoding.py"
 LOOPS, PLANS = "tests/runtime/test_native_loops.py", "tests/runtime/test_plan_cache.py"
 BYTES = "(cpu-tuned and (integer or qlinear)) or rows_that_bytes"
@@ -54,7 +55,7 @@ PLATFORMS = {
         partial(emulators.arm, "neoverse-n1"),
         "cpu=with udot",
         [*CASES, DECODING, LOOPS],
-        "cpu or native_loops",
+        f"(cpu or native_loops) and {NO_GPU}",
         61,
     ),
     "direct3d": Platform(emulators.windows, "webgpu=D3D12", CASES + NUMBERS + SHADERS, WEBGPU, 15),
@@ -62,7 +63,7 @@ PLATFORMS = {
         emulators.windows,
         "cpu=",
         [*CASES, *NUMBERS, DECODING, LOOPS, PLANS, "tests/platforms/test_libm.py"],
-        "(cpu and not avx2) or native_loops or plan_cache",
+        f"(cpu and not avx2) or (native_loops or plan_cache) and {NO_GPU}",
         15,
     ),
     "vulkan": Platform(partial(emulators.windows, "d3d12"), "webgpu=Vulkan", CASES + SHADERS, WEBGPU, 31),

@@ -14,6 +14,14 @@ from tests.models import parsed
 from tests.runtime.test_native_loops import KERAS, LOOKUP, calls_of, stages
 
 
+@pytest.fixture
+def gpu(gpu, monkeypatch):
+    """A loop's form depends on the number of cores."""
+    device = selection.named(gpu).gpu
+    monkeypatch.setattr(device, "_speeds", device.speeds._replace(cores=16))
+    return gpu
+
+
 def forms_used(model):
     found = [stage for stage in model._executors[0].plans[0].stages if isinstance(stage, repeats.Repeat)]
     return {n for stage in found for n, form in enumerate(stage.program.forms) if form.blueprint.sources}

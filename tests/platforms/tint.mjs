@@ -10,7 +10,9 @@ const device = await (await gpu.requestAdapter()).requestDevice();
 let failures = 0;
 for (const file of files) {
     device.pushErrorScope("validation");
-    const module = device.createShaderModule({ code: readFileSync(file, "utf8") });
+    // A loop's kernel has more threads where a device allows them, and the null device does not.
+    const code = readFileSync(file, "utf8").replace(/(?<=@workgroup_size\()\d+/, (size) => Math.min(size, 256));
+    const module = device.createShaderModule({ code });
     device.createComputePipeline({ layout: "auto", compute: { module, entryPoint: "main" } });
     const error = await device.popErrorScope();
     // The null device has only 16 KiB of workgroup memory and 8 buffers. By then Tint has accepted the shader.

@@ -15,11 +15,11 @@ from tests.arrays import assert_close, assert_equal, integers, values
 from tests.cases.low_bits import weights
 from tests.gpu.test_attention import loaded, problem, without_nan
 
-pytestmark = pytest.mark.skipif("opencl" not in variants.GPUS, reason="only opencl has matrix units")
-
 
 @pytest.fixture
 def units():
+    if "opencl" not in variants.GPUS:
+        pytest.skip("it needs opencl, which CROSSKERN_TEST_GPUS leaves out")
     return variants.register("opencl-matrices")
 
 
@@ -74,31 +74,26 @@ def test_float32_stays_off_them(units):
     assert_equal(*both(lambda a: a @ a, units, integers(16, 16), kernel="tiled_product"))
 
 
+def assert_unpacks(units, rows, depth, columns, **form):
+    operands, attributes = weights(depth, columns, dtype="float16", **form)
+
+    def product(x):
+        return ops.matmul_nbits(x, *operands, **attributes)
+
+    assert_equal(*both(product, units, halves(rows, depth), kernel="matrix_quantized"))
+
+
 @pytest.mark.parametrize(
     "form", [dict(block=32), dict(bits=8, block=64, zero_points="packed"), dict(bits=2, block=16)], ids=str
 )
 def test_packed_weights(units, form):
-    operands, attributes = weights(296, 70, dtype="float16", **form)
-    results = both(
-        lambda x: ops.matmul_nbits(x, *operands, **attributes),
-        units,
-        halves(37, 296),
-        kernel="matrix_quantized",
-    )
-    assert_equal(*results)
+    assert_unpacks(units, 37, 296, 70, **form)
 
 
 @pytest.mark.parametrize("tile", low_bits.MATRIX_TILES, ids=name)
 def test_every_tile_unpacks_weights(units, tile, monkeypatch):
     monkeypatch.setattr(low_bits, "tiles_within", lambda *_: (tile,))
-    operands, attributes = weights(616, 267, dtype="float16", zero_points="floats")
-    results = both(
-        lambda x: ops.matmul_nbits(x, *operands, **attributes),
-        units,
-        halves(131, 616),
-        kernel="matrix_quantized",
-    )
-    assert_equal(*results)
+    assert_unpacks(units, 131, 616, 267, zero_points="floats")
 
 
 def test_strict_math_rounds_no_weight(units):

@@ -49,9 +49,8 @@ class Blueprint:
     inputs: int
     outputs: list[DType]
     in_place: dict[int, int]  # the outputs that are written in place, and their inputs
-    in_arena: list[
-        int
-    ]  # the others, by size, so that each program's large buffers are the arena's large ones
+    # The others, by size, so that each program's large buffers are the arena's large ones.
+    in_arena: list[int]
     culprits: dict[int, Culprit]  # by step
 
     @staticmethod

@@ -58,7 +58,9 @@ PLATFORMS = {
         f"(cpu or native_loops) and {NO_GPU}",
         61,
     ),
-    "direct3d": Platform(emulators.windows, "webgpu=D3D12", CASES + NUMBERS + SHADERS, WEBGPU, 15),
+    # Wine has crashed after some 2,900 shaders in one process, so these take two.
+    "direct3d": Platform(emulators.windows, "webgpu=D3D12", CASES + NUMBERS, WEBGPU, 15),
+    "direct3d-shaders": Platform(emulators.windows, "webgpu=D3D12", SHADERS, WEBGPU, 15),
     "windows": Platform(
         emulators.windows,
         "cpu=",
@@ -94,7 +96,7 @@ def passes(name, command):
     log.write_bytes(done.stdout)
     *_, last = ["", *done.stdout.decode(errors="replace").strip().splitlines()]
     verdict = f"FAILED, see {log.relative_to(ROOT)}: " if done.returncode else ""
-    print(f"{name:10} {(time.monotonic() - start) / 60:4.1f} min  {verdict}{last}", flush=True)
+    print(f"{name:16} {(time.monotonic() - start) / 60:4.1f} min  {verdict}{last}", flush=True)
     return not done.returncode
 
 
@@ -106,7 +108,7 @@ def all_pass(commands):
 def print_slowest_shaders():
     records = compilers.records(KERNELS).items()
     times = sorted(
-        (record["seconds"], path.name) for path, record in records if path.parent.name == "direct3d"
+        (record["seconds"], path.name) for path, record in records if "direct3d" in path.parent.name
     )
     print(f"Of {len(times)} shaders, FXC and the driver took longest on these, and should stay under 3 s:")
     for seconds, name in times[:-6:-1]:
@@ -127,7 +129,7 @@ def main():
     if chosen and not compilers.records(KERNELS):
         sys.exit("There are no kernels to compile: run direct3d or vulkan first.")
     ok &= all_pass({name: COMPILERS[name](KERNELS) for name in chosen})
-    if "direct3d" in options.only:
+    if any("direct3d" in name for name in options.only):
         print_slowest_shaders()
     sys.exit(not ok)
 

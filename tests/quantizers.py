@@ -1,60 +1,17 @@
-"""ONNX Runtime's quantizers and optimiser, a network for them, and how far it differs from itself."""
+"""A network for ONNX Runtime's quantizers, and how far that engine differs from itself."""
 
 import functools
-import tempfile
-from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import numpy_helper
-from onnxruntime import quantization
 
 from bench.arrays import relative_error
 from bench.networks.builder import GraphBuilder
+from bench.networks.quantized import static
 from tests.peer import session_of
 
 NUDGE = 1e-6  # some eight units in the last place
-
-
-def _rewritten(proto, write):
-    with tempfile.TemporaryDirectory() as folder:
-        source, target = Path(folder, "source.onnx"), Path(folder, "target.onnx")
-        onnx.save(proto, source)
-        write(source, target)
-        return onnx.load(target)
-
-
-def dynamic(proto, **options):
-    """With weights of 7 bits, since its own products saturate on an x86 processor without VNNI."""
-    return _rewritten(
-        proto, lambda *paths: quantization.quantize_dynamic(*paths, reduce_range=True, **options)
-    )
-
-
-def static(proto, samples, form, activations="QUInt8", **options):
-    """`form` is QDQ or QOperator. The weights are as in `dynamic`."""
-    samples = iter(samples)
-    reader = SimpleNamespace(get_next=lambda: next(samples, None))
-    options |= {
-        "quant_format": quantization.QuantFormat[form],
-        "activation_type": quantization.QuantType[activations],
-        "reduce_range": True,
-    }
-    return _rewritten(proto, lambda *paths: quantization.quantize_static(*paths, reader, **options))
-
-
-def optimised(proto, level):
-    """`level` is BASIC, EXTENDED or ALL. Without the blocked layout, which only some processors get."""
-
-    def write(source, target):
-        options = onnxruntime.SessionOptions()
-        options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, f"ORT_ENABLE_{level}")
-        options.optimized_model_filepath, options.log_severity_level = str(target), 3
-        onnxruntime.InferenceSession(source, options, disabled_optimizers=["NchwcTransformer"])
-
-    return _rewritten(proto, write)
 
 
 def operators_of(proto):

@@ -125,6 +125,14 @@ class Guarded(Backend):
     def most_bytes(self):
         return self.inner.most_bytes
 
+    @property
+    def accumulates(self):
+        return self.inner.accumulates
+
+    @property
+    def looks_up_bytes(self):
+        return self.inner.looks_up_bytes
+
     def kernel_name(self, node, bound):
         return self.inner.kernel_name(node, bound)
 
@@ -136,6 +144,9 @@ class Guarded(Backend):
 
     def fuses_attention(self, node):
         return self.inner.fuses_attention(node)
+
+    def joined(self, graph):
+        return self.inner.joined(graph)
 
     def lower(self, node, fast):
         return self.inner.lower(node, fast)

@@ -1,14 +1,13 @@
 """The sentence encoder MiniLM-L6: the trained model, a seeded twin of it, and inputs for both."""
 
-import logging
 import math
-import tempfile
 from pathlib import Path
 
 import numpy as np
 import onnx
 
 from bench.arrays import Feeds
+from bench.networks import quantized
 from bench.networks.builder import GraphBuilder
 
 VOCABULARY = 30522
@@ -62,17 +61,7 @@ def seeded_minilm(*, seed: int = 0) -> onnx.ModelProto:
 
 def seeded_quantized_minilm() -> onnx.ModelProto:
     """With 8-bit weights, and activations that are quantized as it runs, like the trained one."""
-    from onnxruntime.quantization import quantize_dynamic  # slow to import
-
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "quantized.onnx")
-        logging.disable(logging.WARNING)  # it advises fusing the model first, which the trained one is not
-        try:
-            # Weights of 7 bits, since its own products saturate on an x86 processor without VNNI.
-            quantize_dynamic(seeded_minilm(), path, per_channel=True, reduce_range=True)
-        finally:
-            logging.disable(logging.NOTSET)
-        return onnx.load(path)
+    return quantized.dynamic(seeded_minilm(), per_channel=True)
 
 
 def _mask_penalty(graph: GraphBuilder, mask: str) -> str:

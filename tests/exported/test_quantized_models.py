@@ -8,7 +8,7 @@ import pytest
 
 import crosskern as ck
 from bench import networks, peers
-from bench.networks import speech, text
+from bench.networks import quantized, speech, text
 from tests import quantizers
 from tests.peer import session_of
 from tests.quantizers import assert_within_spread, images, operators_of
@@ -26,7 +26,7 @@ def fused_and_dynamic():
     if "com.microsoft" not in (entry.domain for entry in proto.opset_import):
         proto.opset_import.add(domain="com.microsoft", version=1)
     # Its inference of types does not see through the fused operators.
-    return quantizers.dynamic(proto, extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT})
+    return quantized.dynamic(proto, extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT})
 
 
 def static(form):
@@ -43,7 +43,7 @@ def static(form):
         for n in proto.graph.node
         if "LayerNorm" in n.name or n.name.endswith("act_fn/Add") or masked & {*n.input, *n.output}
     ]
-    return quantizers.static(proto, samples, form, nodes_to_exclude=kept)
+    return quantized.static(proto, samples, form, nodes_to_exclude=kept)
 
 
 def in_blocks(bits, **options):
@@ -65,9 +65,9 @@ def _processed(quantizer):
 
 # How each file is made, and operators that it must then have.
 MINILMS = {
-    "dynamic": (lambda: quantizers.dynamic(plain()), "DynamicQuantizeLinear MatMulInteger"),
+    "dynamic": (lambda: quantized.dynamic(plain()), "DynamicQuantizeLinear MatMulInteger"),
     "dynamic_extended": (
-        lambda: quantizers.optimised(quantizers.dynamic(plain(), per_channel=True), "EXTENDED"),
+        lambda: quantized.optimised(quantized.dynamic(plain(), per_channel=True), "EXTENDED"),
         "DynamicQuantizeMatMul MatMulIntegerToFloat",
     ),
     "fused_dynamic": (fused_and_dynamic, "QAttention QEmbedLayerNormalization"),

@@ -3,7 +3,8 @@
 import pytest
 
 import crosskern as ck
-from tests.quantizers import assert_within_spread, images, operators_of, optimised, quantized_cnn
+from bench.networks.quantized import optimised
+from tests.quantizers import assert_within_spread, images, operators_of, quantized_cnn
 
 KINDS = "Conv Add Mul Sigmoid LeakyRelu Concat AveragePool GlobalAveragePool Softmax"
 QLINEAR = {"QGemm", *(f"QLinear{kind}" for kind in KINDS.split())}

@@ -36,8 +36,15 @@ class Strip:
         )
 
 
-def strips(start: Value, stop: Value, lanes: int) -> Iterator[Strip]:
-    """Emits the caller's body for whole strips in a loop, and again for a masked last one."""
+def strips(start: Value, stop: Value, lanes: int, together: int = 1) -> Iterator[Strip]:
+    """Emits the caller's body for whole strips in a loop, and again for a masked last one.
+
+    Before those come strips that are `together` times as long.
+    """
+    if together > 1:
+        first, start = start, stop - ((stop - start) & (lanes * together - 1))
+        for position in start.code.range(first, start, lanes * together):
+            yield Strip(position, lanes * together)
     whole = stop - ((stop - start) & (lanes - 1))
     for position in start.code.range(start, whole, lanes):
         yield Strip(position, lanes)

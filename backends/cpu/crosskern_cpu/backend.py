@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class Cpu(backend.HostBackend):
-    runs_loops = True
+    accumulates = looks_up_bytes = runs_loops = True
 
     def obstacle(self) -> str | None:
         try:
@@ -32,6 +32,11 @@ class Cpu(backend.HostBackend):
         from . import planning
 
         return planning.fuses_attention(self, node)
+
+    def joined(self, graph: Graph) -> Graph:
+        from .kernels.indexed import fuse_gathers
+
+        return fuse_gathers(graph)
 
     def lower(self, node: Node, fast: bool) -> Iterator[Node]:
         from . import planning

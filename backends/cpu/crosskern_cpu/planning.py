@@ -10,6 +10,7 @@ from crosskern.ir.code import Custom
 from crosskern.ir.graph import Graph, Node
 from crosskern.ir.lowering import operations, with_channels_innermost
 from crosskern.ir.primitives import (
+    Accumulate,
     Attention,
     Conv,
     Gather,
@@ -27,10 +28,13 @@ from crosskern.ir.primitives import (
 from crosskern.ir.sizes import Bound
 
 from . import jit
+from .kernels.accumulate import accumulate_step
 from .kernels.attention import attention_step, can_attend
 from .kernels.codes import Stage, stage_step
 from .kernels.custom import custom_step
-from .kernels.elementwise import gather_step, iota_step, map_step, scatter_step
+from .kernels.depthwise import Depthwise, depthwise_step, lower_depthwise, suits_depthwise
+from .kernels.elementwise import iota_step, lower_map, map_step
+from .kernels.indexed import Blend, gather_step, scatter_step
 from .kernels.product import Packed, lower_product, product_step
 from .kernels.quantized import Staged, lower_quantized, quantized_step
 from .kernels.reduce import reduce_step
@@ -41,6 +45,7 @@ from .kernels.unrolled_window import can_unroll, unrolled_window_step
 from .kernels.window import window_step
 from .kernels.winograd import FromTiles, ToTiles, lower_winograd, suits_winograd, transform_step
 from .program import CpuProgram
+from .quick import with_quick_functions
 from .steps import Step
 from .threads import runtime_key
 
@@ -52,15 +57,21 @@ def fuses_attention(cpu: backend.Backend, node: Node) -> bool:
 
 
 def lower(cpu: backend.Backend, node: Node, fast: bool) -> Iterator[Node]:
+    tuned = cpu.tunes(operations(node))
+    node = with_quick_functions(node) if fast else node
     match node.primitive:
-        case Conv() as conv if fast and cpu.tunes(operations(node)) and suits_winograd(node, conv):
+        case Window(weighted=True) | Conv() as window if tuned and suits_depthwise(node):
+            yield from lower_depthwise(node, window)
+        case Conv() as conv if fast and tuned and suits_winograd(node, conv):
             yield from lower_winograd(node, conv)
         case Matmul() | Conv() as product:
-            yield from lower_product(node, product, cpu.tunes(operations(node)))
+            yield from lower_product(node, product, tuned)
         case QuantizedMatmul() as quantized:
             yield from lower_quantized(node, quantized)
         case Window(weighted=True):
             yield from with_channels_innermost(node)
+        case Map() if tuned:
+            yield from lower_map(node)
         case Sort():
             yield from lower_sort(node)
         case _:
@@ -107,6 +118,8 @@ def step_for(cpu: backend.Backend, node: Node, threads: int) -> Step:
             return map_step(node, primitive, tuned)
         case Packed() as primitive:
             return product_step(node, primitive, threads)
+        case Depthwise() as primitive:
+            return depthwise_step(node, primitive)
         case Stage() as primitive:
             return stage_step(node, primitive)
         case Staged() as primitive:
@@ -131,10 +144,12 @@ def step_for(cpu: backend.Backend, node: Node, threads: int) -> Step:
             return suppress_step(node, primitive, tuned)
         case Custom() as primitive:
             return custom_step(node, primitive)
-        case Gather():
+        case Gather() | Blend():
             return gather_step(node, tuned)
         case Scatter():
             return scatter_step(node)
+        case Accumulate() as primitive:
+            return accumulate_step(node, primitive, threads)
         case Iota():
             return iota_step(node)
     raise TypeError(f"{node.primitive} has no kernel")

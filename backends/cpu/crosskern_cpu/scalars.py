@@ -11,6 +11,8 @@ from crosskern.ir.formulas import Instruction
 from .code import LANE, Value, Variable, llvm_type, mangled, unsigned
 from .half import from_half, to_half
 
+_EXP = (1, 1, 0.499999934, 0.166665201, 0.0416683942, 8.36878042e-3, 1.38144668e-3)  # minimax, to ln(2) / 2
+
 
 def maximum(a: Value, b: Value) -> Value:
     # One max instruction, which gives `a` if either is NaN, and one blend. llvm.maximum is much slower.
@@ -47,20 +49,19 @@ def _power(base: Value, exponent: Value) -> Value:
 def exp(x: Value) -> Value:
     if x.dtype != FLOAT32:
         return x.intrinsic("exp")
-    vanishes = x < -104
-    x = vanishes.select(x.like(0), x.at_most(89))
     # x = n ln 2 + r. Adding 1.5 * 2**23 rounds n and leaves it in the low bits; ln 2 comes in two parts.
-    shifted = x.times_plus(math.log2(math.e), 1.5 * 2**23)
-    n = shifted - 1.5 * 2**23
-    r = n.times_plus(0.693359375 - math.log(2), n.times_plus(-0.693359375, x))
-    series = x.like(1 / math.factorial(7))
-    for degree in reversed(range(7)):
-        series = r.times_plus(series, 1 / math.factorial(degree))
+    bounded, rounding = x.at_least(-104).at_most(89), 1.5 * 2**23 + 2 * 127
+    shifted = bounded.times_plus(math.log2(math.e), rounding)
+    n = shifted - rounding
+    r = n.times_plus(0.693359375 - math.log(2), n.times_plus(-0.693359375, bounded))
+    series = x.like(_EXP[-1])
+    for coefficient in reversed(_EXP[:-1]):
+        series = r.times_plus(series, coefficient)
     # 2**n in two factors, since it may lie outside the normal range when the result does not.
-    whole = shifted.bits_as(INT32) - 0x4B400000
-    for part in whole >> 1, whole - (whole >> 1):
-        series *= ((part + 127) << 23).bits_as(FLOAT32)
-    return vanishes.select(x.like(0), series)
+    first = shifted.bits_as(INT32) << 22 & 0x7F800000
+    second = (shifted.bits_as(INT32) << 23) - first
+    # An underflow is slow on some processors, and a mask's -inf is common.
+    return series * (x < -104).select(x.like(0), first.bits_as(FLOAT32)) * second.bits_as(FLOAT32)
 
 
 def _from_libm(name: str) -> Callable[[Value], Value]:

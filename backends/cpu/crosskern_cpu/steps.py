@@ -10,7 +10,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeAlias
 
 from llvmlite import ir
 
@@ -22,11 +22,17 @@ from crosskern.ir.views import Buffer, View
 
 from . import jit, scalars
 from .access import Pointer, Strip
-from .code import Code, Like, Value, Variable
+from .code import Code, Like, Value, Variable, joined
 
 MOST_KERNELS = 2048  # machine code is never freed, so past this no kernel is specialised on a window
 _MOST_SPECIALIZED = 64  # kernels, after which a program that meets ever new shapes stops compiling for them
 LEAST_SPECIALIZED_WORK = 4_000_000  # operations: some 50 microseconds
+# Vectors that go through a long formula side by side, since each of its operations waits for the one before.
+TOGETHER = 4
+LARGE = 1 << 14  # elements, from which a longer kernel repays compiling it
+BRIEF = 16  # instructions of a formula that needs none of that, and is worth emitting for each register
+
+Place: TypeAlias = Sequence[Like | Strip]  # a position that has a strip on one axis
 
 _specialized: set[str] = set()
 
@@ -127,7 +133,7 @@ class Operand:
             (zero.like(i) * s for i, s in zip(position, self.strides, strict=False)), zero
         )
 
-    def _along(self, position: Sequence[Like | Strip]) -> tuple[Pointer, Strip, Value | int]:
+    def _along(self, position: Place) -> tuple[Pointer, Strip, Value | int]:
         [(axis, strip)] = [(axis, at) for axis, at in enumerate(position) if isinstance(at, Strip)]
         return (
             self.at(*(at.start if isinstance(at, Strip) else at for at in position)),
@@ -135,12 +141,11 @@ class Operand:
             self.strides[axis],
         )
 
-    def __getitem__(self, position: Sequence[Like | Strip]) -> Value:
-        """The elements at a position that has a strip on one axis."""
+    def __getitem__(self, position: Place) -> Value:
         pointer, strip, step = self._along(position)
         return pointer.load(strip, step)
 
-    def __setitem__(self, position: Sequence[Like | Strip], value: Value) -> None:
+    def __setitem__(self, position: Place, value: Value) -> None:
         pointer, strip, step = self._along(position)
         pointer.store(strip, value, step)
 
@@ -212,6 +217,18 @@ class Frame:
                     value = scalars.operate(instruction, *(values[i] for i in instruction.arguments))
             values.append(value.spread(lanes))
         return values[-1]
+
+    def finish(
+        self, formula: Formula, views: Sequence[Operand], places: Sequence[Place], *totals: Value
+    ) -> None:
+        """Writes the formula's value at each place. With several, each total is theirs, `joined`."""
+        lanes = next(at.lanes for at in places[0] if isinstance(at, Strip))
+        width = lanes << (len(places) - 1).bit_length()
+        value = self.evaluate(formula, width, lambda n: joined([views[n][at] for at in places]), totals)
+        for number, at in enumerate(places):
+            views[-1][at] = (
+                value.shuffle(range(number * lanes, (number + 1) * lanes)) if width > lanes else value
+            )
 
     def fault(self, site: int = 0) -> None:
         """No fault, -1, is the largest unsigned word."""

@@ -35,8 +35,16 @@ class Undecided(Exception):
 class Builder:
     """Collects nodes. Without a runner no input has been seen, so the free dimensions have stand-ins."""
 
-    def __init__(self, runner: Runner | None = None, *, stand_in: int = 0, speculate: bool = False) -> None:
+    def __init__(
+        self,
+        runner: Runner | None = None,
+        *,
+        stand_in: int = 0,
+        speculate: bool = False,
+        accumulates: bool = False,
+    ) -> None:
         self.runner = runner
+        self.accumulates = accumulates  # whether the backend has that primitive
         self.speculate = speculate  # whether to take a faster way even if later shapes may fail its guard
         self.stand_in = stand_in  # for a count that would be computed; if 0, that is `Undecided`
         self.scope = Scope(guessing=runner is None)

@@ -61,6 +61,20 @@ class Call:
     def needs(self) -> list[str]:
         return [name for name in (*self.inputs, *self.outer) if name]
 
+    @property
+    def _defined(self) -> Defined | None:
+        action = self.action.inner if isinstance(self.action, FirstOutputs) else self.action
+        return action if isinstance(action, Defined) and len(self.outputs) == 1 and self.inputs else None
+
+    @property
+    def kind(self) -> str:
+        """For those who look for patterns: the name of its definition, if it has one and one output."""
+        return self._defined.operator.name if self._defined else ""
+
+    @property
+    def attributes(self) -> Arguments:
+        return dict(self._defined.attributes) if self._defined else {}
+
     def apply(self, tensors: dict[str, View], backend: Backend) -> None:
         current().origin = self.label
         with blamed_on(self.label):

@@ -12,29 +12,15 @@ import numpy as np
 
 from ..definitions.families.packed_weights import gather_dequantized, multiply_packed, unpack
 from ..definitions.families.quantization import LEAST_PACKED
-from ..definitions.operator import Arguments, Operator
+from ..definitions.operator import Operator
 from ..ir import pages
 from ..ir.dtypes import INT8, PACKED_BITS, SHORT_INTEGERS, UINT8, Array
-from .onnx_body import Body, Call, Defined, FirstOutputs
+from .onnx_body import Body, Call, Defined
 from .onnx_codes import Packed, blocks_of, product_codes, sign_bit, whole
+from .onnx_qdq import DEQUANTIZING, PRODUCTS, multiply_integers
 
 _UNPACK, _GATHER, _MULTIPLY = Operator(unpack), Operator(gather_dequantized), Operator(multiply_packed)
-_DEQUANTIZING = "dequantize_linear", "_contributed_dequantize_linear"
-_PRODUCTS = "matmul", "gemm", "_gemm_of_matrices"
 _MOVES = "transpose", "reshape", "flatten", "squeeze", "unsqueeze", "identity"
-
-
-def _defined(call: Call) -> Defined | None:
-    action = call.action.inner if isinstance(call.action, FirstOutputs) else call.action
-    return action if isinstance(action, Defined) and len(call.outputs) == 1 and call.inputs else None
-
-
-def _kind(call: Call) -> str:
-    return action.operator.name if (action := _defined(call)) else ""
-
-
-def _attributes(call: Call) -> Arguments:
-    return dict(action.attributes) if (action := _defined(call)) else {}
 
 
 def _derived(name: str, *what: object) -> str:
@@ -68,11 +54,11 @@ class _Packer:
             )
 
     def _maker(self, name: str, *kinds: str) -> Call | None:
-        return call if (call := self._makers.get(name)) and _kind(call) in kinds else None
+        return call if (call := self._makers.get(name)) and call.kind in kinds else None
 
     def _dequantizer(self, name: str) -> Call | None:
         """The call that makes this tensor, if it dequantizes a large constant."""
-        if not (call := self._maker(name, *_DEQUANTIZING)) or len(call.inputs) not in (2, 3):
+        if not (call := self._maker(name, *DEQUANTIZING)) or len(call.inputs) not in (2, 3):
             return None
         are_constant = all(name in self._given for name in (*call.inputs[:2], *call.needs))
         return call if are_constant and math.prod(self._given[call.inputs[0]].shape) >= LEAST_PACKED else None
@@ -80,19 +66,19 @@ class _Packer:
     def _is_dequantized(self, name: str) -> bool:
         while move := self._maker(name, *_MOVES):
             name = move.inputs[0]
-        return self._maker(name, *_DEQUANTIZING) is not None
+        return self._maker(name, *DEQUANTIZING) is not None
 
     def _as_lookup(self, gather: Call) -> Call | None:
         if not (source := self._dequantizer(gather.inputs[0])):
             return None
-        attributes = _attributes(source) | {"gather_axis": _attributes(gather).get("axis", 0)}
+        attributes = source.attributes | {"gather_axis": gather.attributes.get("axis", 0)}
         return replace(gather, action=Defined(_GATHER, attributes), inputs=(gather.inputs[1], *source.inputs))
 
     def _as_packed_product(self, product: Call) -> Call | None:
-        (a, b, *c), attributes = product.inputs, _attributes(product)
+        (a, b, *c), attributes = product.inputs, product.attributes
         summed = attributes.pop("trans_b", 0)  # the axis of the weights
         while move := self._maker(b, "transpose", "identity"):
-            order = _attributes(move).get("perm", [1, 0] if _kind(move) == "transpose" else [0, 1])
+            order = move.attributes.get("perm", [1, 0] if move.kind == "transpose" else [0, 1])
             if order not in ([0, 1], [1, 0]) or summed not in (0, 1):
                 return None
             b, summed = move.inputs[0], int(order[int(summed)])
@@ -102,12 +88,12 @@ class _Packer:
         weights = self._given[name]
         dtype, shape = weights.dtype, weights.shape
         zero_points = whole(self._given[zero_point]) if zero_point else np.zeros((), dtype)
-        # A network whose activations have 8 bits too is small, and runs faster on floats.
+        # A network whose activations are quantized too is small, and runs faster on floats.
         is_suited = dtype in SHORT_INTEGERS or (dtype in (INT8, UINT8) and not self._is_dequantized(a))
         if not (is_suited and len(shape) == 2 and zero_points.dtype == dtype):
             return None
         if not (
-            blocks := blocks_of(shape, summed, whole(self._given[scale]), zero_points, _attributes(source))
+            blocks := blocks_of(shape, summed, whole(self._given[scale]), zero_points, source.attributes)
         ):
             return None
         bits, size = PACKED_BITS.get(dtype, 8), blocks.size
@@ -121,16 +107,16 @@ class _Packer:
         if blocks.scales is not self._given[scale]:
             scales = self._add(_derived(b, summed, "scales"), lambda: blocks.scales)
         zeros = self._add(_derived(b, summed, "zero points"), lambda: blocks.zero_points)
-        is_old = _kind(product) == "_gemm_of_matrices"
+        is_old = product.kind == "_gemm_of_matrices"
         attributes |= dict(bits=bits, block_size=size, depth=shape[summed], as_row=is_old)
         return replace(product, action=Defined(_MULTIPLY, attributes), inputs=(a, scales, codes, zeros, *c))
 
     def rewritten(self) -> list[Call]:
         found = []
         for call in self._calls:
-            if _kind(call) in _PRODUCTS:
+            if call.kind in PRODUCTS:
                 call = self._as_packed_product(call) or call
-            found.append((_kind(call) == "gather" and self._as_lookup(call)) or call)
+            found.append((call.kind == "gather" and self._as_lookup(call)) or call)
         return [*self._unpackings.values(), *found]
 
 
@@ -153,8 +139,8 @@ def _just_in_time(calls: list[Call], constants: Collection[str], outputs: Iterab
                 yield waiting.pop(pending.pop())
 
     for call in calls:
-        starts = _kind(call) in ("unpack", *_DEQUANTIZING)
-        follows = _kind(call) in ("cast", *_MOVES) and call.inputs[0] in expanded
+        starts = call.kind in ("unpack", *DEQUANTIZING)
+        follows = call.kind in ("cast", *_MOVES) and call.inputs[0] in expanded
         if (starts or follows) and all(name in constants or name in expanded for name in call.needs):
             waiting[call.outputs[0]] = call
             expanded.add(call.outputs[0])
@@ -173,7 +159,9 @@ def _as_held(constant: Array | Packed, is_default: bool) -> Array | Packed:
 def add_constants(body: Body, stored: dict[str, Array | Packed], defaults: Collection[str]) -> None:
     """Move a graph's initializers into its body. A run may replace those among `defaults`."""
     held = {name: _as_held(found, name in defaults) for name, found in (stored | body.constants).items()}
-    packer = _Packer(body.calls, {name: found for name, found in held.items() if name not in defaults})
+    fixed = {name: found for name, found in held.items() if name not in defaults}
+    multiply_integers(body, fixed)
+    packer = _Packer(body.calls, fixed)
     arrays = {name: found for name, found in held.items() if not isinstance(found, Packed)}
     calls, added, outputs = packer.rewritten(), packer.added, dict(body.outputs)
     body.calls = list(_just_in_time(calls, {*arrays, *added}, outputs))
@@ -182,7 +170,7 @@ def add_constants(body: Body, stored: dict[str, Array | Packed], defaults: Colle
     added = {name: make for name, make in added.items() if name in used}
     # From here on only `added` holds an original, so each goes as soon as it has been rearranged.
     stored.clear()
-    del held, packer, arrays
+    del held, fixed, packer, arrays
     while added:
         name, make = added.popitem()
         body.constants[name] = pages.original(make())

@@ -54,7 +54,7 @@ _TWO_OVER_PI = (0x51, 0x7CC1B727, 0x220A94FE, 0x13ABE8FA, 0x9A6EE06D, 0xB14ACC9E
 _ROOT_OF_HALF = 0x3F3504F3  # as bits
 
 
-def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
+def polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
     value = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         value = value.apply("muladd", x, coefficient)
@@ -65,11 +65,11 @@ def _odd(x: Expr, near_zero: Sequence[float], turn: float, gap_to_one: Callable[
     """An odd function that levels off at 1."""
     magnitude = abs(x)
     far = x.like(1) - gap_to_one(magnitude)
-    return select(x.like(turn) < magnitude, select(x < 0, -far, far), x * _polynomial(x * x, near_zero))
+    return select(x.like(turn) < magnitude, select(x < 0, -far, far), x * polynomial(x * x, near_zero))
 
 
 def _erf(x: Expr) -> Expr:
-    return _odd(x, _ERF_NEAR_ZERO, 1, lambda a: _polynomial(minimum(a, 4), _LOG_ERFC).apply("exp"))
+    return _odd(x, _ERF_NEAR_ZERO, 1, lambda a: polynomial(minimum(a, 4), _LOG_ERFC).apply("exp"))
 
 
 def _tanh(x: Expr) -> Expr:
@@ -84,7 +84,7 @@ def _split(bits: Expr) -> tuple[Expr, Expr]:
 
 def _logarithm(x: Expr, twos: Expr, rest: Expr) -> Expr:
     """Of `x`, which has these parts if it is positive and finite."""
-    small = (rest * rest).apply("muladd", _polynomial(rest, _LOG1P), rest)
+    small = (rest * rest).apply("muladd", polynomial(rest, _LOG1P), rest)
     usual = select(x < math.inf, twos.cast(FLOAT32).apply("muladd", math.log(2), small), x)
     return select(x.like(0) < x, usual, select(x.equals(0), x.like(-math.inf), math.nan))
 
@@ -103,7 +103,7 @@ def _log1p(x: Expr) -> Expr:
 
 
 def _expm1(x: Expr) -> Expr:
-    near = select(x.equals(0), x, (x * x).apply("muladd", _polynomial(x, _EXPM1), x))
+    near = select(x.equals(0), x, (x * x).apply("muladd", polynomial(x, _EXPM1), x))
     return select(abs(x) < 1, near, x.apply("exp") - 1)
 
 
@@ -140,8 +140,8 @@ def _circular(x: Expr) -> tuple[Expr, Expr, Expr]:
     is_small = size < 1
     angle = select(is_small, size, select(size < math.inf, angle, math.nan))
     square = angle * angle
-    sine = (angle * square).apply("muladd", _polynomial(square, _SIN), angle)
-    return select(is_small, turns.like(0), turns), sine, _polynomial(square, (1, *_COS))
+    sine = (angle * square).apply("muladd", polynomial(square, _SIN), angle)
+    return select(is_small, turns.like(0), turns), sine, polynomial(square, (1, *_COS))
 
 
 def _flipped(x: Expr, bits: Expr) -> Expr:
@@ -171,7 +171,7 @@ def _atan(x: Expr) -> Expr:
     is_steep = size.like(1) < size
     slope = select(is_steep, 1 / size, size)
     square = slope * slope
-    angle = (slope * square).apply("muladd", _polynomial(square, _ATAN), slope)
+    angle = (slope * square).apply("muladd", polynomial(square, _ATAN), slope)
     return _flipped(select(is_steep, angle.like(math.pi / 2) - angle, angle), x.bits_as(UINT32))
 
 

@@ -61,6 +61,8 @@ class Backend(ABC):
     tuning: Tuning = "auto"  # tests force either kind of kernel
     wants_passes: bool = True
     dtypes: ClassVar[tuple[DType, ...]] = ALL
+    accumulates: ClassVar[bool] = False  # whether it has that primitive
+    looks_up_bytes: ClassVar[bool] = False  # whether a table is faster for it than a long function of a byte
     runs_loops: ClassVar[bool] = False  # whether it has `compile_loop`; if not, Python runs each turn
 
     @property
@@ -101,6 +103,10 @@ class Backend(ABC):
     def fuses_attention(self, node: Node) -> bool:
         """Whether it has a kernel for this Attention node. If not, it gets two products and a softmax."""
         return False
+
+    def joined(self, graph: Graph) -> Graph:
+        """With nodes merged into primitives of its own, before `lower`."""
+        return graph
 
     def lower(self, node: Node, fast: bool) -> Iterator[Node]:
         """The node as this backend's kernels want it, after any Maps that rearrange its operands.

@@ -316,6 +316,17 @@ class Scatter(Primitive):
         return [coupled(output.size)]
 
 
+@dataclass(frozen=True, eq=False)
+class Accumulate(Primitive):
+    """`data`, with each row of `updates` in turn combined into the row at its index, in the output's type.
+
+    The operands are `[slots, width]`, the indices, and `[indices, width]`. An index out of range is a fault.
+    A backend gets it only if it `accumulates`.
+    """
+
+    kind: Literal["add", "mul", "max", "min"]
+
+
 class Iota(Primitive):
     """`out[i] = i`, 1-D, in int64."""
 

@@ -11,6 +11,7 @@ from .batches import separable_batch
 from .convolutions import fold_pads, fold_scales, specialise
 from .copies import expand
 from .fusion import fuse, has_one_variable
+from .lookups import tabulate
 from .memory import plan_memory
 from .products import defer_scales
 from .quotients import relax_quotients
@@ -46,6 +47,7 @@ def rewrites(backend: Backend, *, fast: bool) -> _Named:
         ("separable_batch", lambda graph: replace(graph, batch=separable_batch(graph))),
         decomposing,
         ("fold_pads", fold_pads),
+        *([("tabulate", tabulate)] if backend.looks_up_bytes else []),
         *(folding if fast else []),
         ("expand", expand),
         ("fuse", fuse),
@@ -72,7 +74,7 @@ def _lowering(backend: Backend, fast: bool) -> list[_Pass]:
     def for_kernels(graph: Graph) -> Graph:
         return replace(graph, nodes=tuple(new for node in graph.nodes for new in backend.lower(node, fast)))
 
-    return [for_kernels, prepack, plan_memory]
+    return [backend.joined, for_kernels, prepack, plan_memory]
 
 
 def _through(graph: Graph, passes: list[_Pass]) -> Graph:

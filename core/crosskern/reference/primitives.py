@@ -10,6 +10,7 @@ from ..ir.dtypes import FLOAT64, Array, DType, lowest
 from ..ir.expressions import Expr
 from ..ir.graph import Node
 from ..ir.primitives import (
+    Accumulate,
     Attention,
     Concat,
     Conv,
@@ -33,6 +34,7 @@ from .scalars import evaluate
 Value: TypeAlias = Callable[[Size], int]
 
 _ARITHMETIC: dict[str, np.ufunc] = {"sum": np.add, "product": np.multiply}
+_COMBINING: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 
 
 def compute(node: Node, operands: Sequence[Array], value: Value = int) -> Array:
@@ -100,6 +102,12 @@ def _compute(node: Node, operands: Sequence[Array], shape: tuple[int, ...], valu
             last = np.full(shape, -1)
             np.maximum.at(last, indices, np.arange(indices.size))
             return last
+        case Accumulate(kind):
+            combined, indices, updates = operands[0].astype(node.output.dtype), *operands[1:]
+            if ((indices < 0) | (indices >= shape[0])).any():
+                raise node.fault()
+            _COMBINING[kind].at(combined, indices, updates.astype(combined.dtype))
+            return combined
         case Iota():
             return np.arange(shape[0])
         case Concat(axis):

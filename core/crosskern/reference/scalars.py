@@ -41,6 +41,7 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "add": np.add,
     "sub": np.subtract,
     "mul": np.multiply,
+    "muladd": lambda a, b, c: a * b + c,
     "div": _divide,
     "exact_div": _divide,
     "max": np.maximum,

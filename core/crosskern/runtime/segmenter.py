@@ -48,7 +48,7 @@ class Segmenter:
     """The builder's `Runner`."""
 
     def __init__(self, target: Target, progress: Progress, nest: Nest, speculate: bool) -> None:
-        self.builder = Builder(self, speculate=speculate)
+        self.builder = Builder(self, speculate=speculate, accumulates=target.backend.accumulates)
         self.stages: list[Stage] = []
         self._target, self._progress, self._nest = target, progress, nest
         self._ready: dict[Buffer, View] = {}  # the inputs, and what the stages so far leave

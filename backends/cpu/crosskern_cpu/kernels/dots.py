@@ -1,17 +1,27 @@
 """The step of a product's innermost loop, which for bytes takes several units of depth at once."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
 from crosskern.ir.dtypes import INT32, DType, working
 from crosskern.ir.expressions import Expr
+from crosskern.ir.views import View
 
 from ..code import Value, llvm_type
+from ..jit import host
 from ..machine import ByteDot
 
 _INT16: DType = np.dtype("int16")
 _PMADDWD = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}  # by lanes
+_PMADDUBSW = {8: "avx2.pmadd.ub.sw", 16: "avx512.pmaddubs.w.512"}
+
+
+def _has_seven_bits(weights: View) -> bool:
+    """As a quantizer's `reduce_range` leaves them. Then two products with bytes cannot saturate 16 bits."""
+    data = weights.data
+    return data is not None and data.size > 0 and data.min() >= -64 and data.max() <= 64
 
 
 @dataclass(frozen=True)
@@ -21,11 +31,12 @@ class Dot:
     left: DType
     right: DType
     total: DType
-    instruction: ByteDot = "none"
+    instruction: ByteDot | Literal["pmaddubsw"] = "none"
 
     @staticmethod
-    def of(left: DType, right: DType, instruction: ByteDot) -> "Dot":
+    def of(left: DType, weights: View, instruction: ByteDot) -> "Dot":
         """The types are equal, or else uint8 and int8."""
+        right = weights.dtype
         if left == right:
             return Dot(working(left), working(left), working(left))
         match instruction:
@@ -33,13 +44,19 @@ class Dot:
                 return Dot(left, right, INT32, instruction)
             case "udot":
                 return Dot(left, left, INT32, instruction)
-            case "pmaddwd":  # pairs of bytes have an instruction too, but its sums saturate
+            case "pmaddwd" if host().vector_bytes > 16 and _has_seven_bits(weights):
+                return Dot(left, right, INT32, "pmaddubsw")
+            case "pmaddwd":
                 return Dot(_INT16, _INT16, INT32, instruction)
         return Dot(INT32, INT32, INT32)
 
     @property
     def depth(self) -> int:
         return self.total.itemsize // self.left.itemsize
+
+    @property
+    def adds_in_place(self) -> bool:
+        return self.total.kind == "f" or self.instruction == "vpdpbusd"
 
     @property
     def bias(self) -> int:
@@ -75,6 +92,10 @@ class Dot:
                 return call(f"x86.avx512.vpdpbusd.{32 * lanes}", total.llvm, left.llvm, right.llvm)
             case "pmaddwd":
                 return total + call(f"x86.{_PMADDWD[lanes]}", *unpacked())
+            case "pmaddubsw":
+                ones = code.constant(1, _INT16).spread(2 * lanes).llvm
+                pairs = code.call(f"llvm.x86.{_PMADDUBSW[lanes]}", ones.type, unpacked())
+                return total + call(f"x86.{_PMADDWD[lanes]}", pairs, ones)
             case "usdot" | "udot":
                 return call(f"aarch64.neon.{self.instruction}.v4i32.v16i8", total.llvm, *unpacked())
         return left.times_plus(right, total)

@@ -7,7 +7,7 @@ from collections.abc import Generator, Iterator
 from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple
 
-from crosskern.ir.dtypes import BOOL, FLOAT64, INT64, DType
+from crosskern.ir.dtypes import DType
 from crosskern.ir.expressions import operand
 from crosskern.ir.formulas import Constants, Formula
 from crosskern.ir.graph import Node
@@ -17,14 +17,13 @@ from crosskern.ir.sizes import Size, ceil_div, derived, divisible, is_fixed, lar
 from crosskern.ir.views import View, merge_axes
 
 from ..access import Pointer, Strip, strips
-from ..code import Value, Variable
+from ..code import Value, Variable, joined
 from ..jit import host
-from ..steps import Frame, Operand, Step, reading
+from ..steps import BRIEF, TOGETHER, Frame, Operand, Step
 from ..tasks import panel_span, row_block
 from .dots import Dot
-from .window import taps
+from .sources import Sources
 
-_SHORT_TILE = 2  # rows in the tiles that finish a block
 _SHALLOW = 8  # channels, too few to keep the loop over them going
 _RUN = 4096  # a deep product is summed in runs, which keeps its rounding error small
 _CACHE_LINE = 64
@@ -35,6 +34,7 @@ class Tile:
     rows: int
     vectors: int
     lanes: int
+    short: int  # the rows of the tile that finishes a block, if so few are left
 
     @property
     def columns(self) -> int:
@@ -54,17 +54,20 @@ class Packed(Fusible):
     own: ClassVar[int] = 2
 
 
-def _choose_tile(columns: Size, dot: Dot) -> Tile:
+def _choose_tile(rows: Size, columns: Size, dot: Dot) -> Tile:
     """The tile that fills the registers, and of those that waste few columns, the widest."""
     lanes, accumulators = host().vector_bytes // dot.total.itemsize, host().registers * 3 // 4
-    widest = accumulators // 6
+    usual, extra = accumulators // 6, bool(dot.bias)  # with a bias, each row has one more sum
+    # With 16 registers, four rows of three vectors leave none for a product that is not added at once.
+    widths = [*range(usual, 0, -1), *([3] if usual < 3 and dot.adds_in_place else [])]
 
     def cost(vectors: int) -> float:
-        return typical(ceil_div(columns, vectors * lanes)) * (vectors + 0.25)
+        """The fewer vectors, the more loads there are for each multiplication."""
+        return typical(ceil_div(columns, vectors * lanes)) * vectors * (1 + 0.25 / min(vectors, usual) ** 2)
 
-    vectors = min(range(widest, 0, -1), key=cost) if is_fixed(columns) else min(widest, 2)
-    extra = bool(dot.bias)  # each row has one more sum
-    return Tile(min((accumulators + extra) // (vectors + extra), 8), vectors, lanes)
+    vectors = min(widths, key=cost) if is_fixed(columns) else min(usual, 2)
+    height = min((accumulators + extra) // (vectors + extra), 8)
+    return Tile(height, vectors, lanes, short=4 if vectors < 3 and typical(rows) % height > 2 else 2)
 
 
 def _with_taps_as_depth(
@@ -107,9 +110,9 @@ def _in_panels(node: Node, right: View, width: int, dot: Dot) -> Generator[Node,
 
 def lower_product(node: Node, primitive: Matmul | Conv, tuned: bool) -> Iterator[Node]:
     left, right, *extras = node.operands
-    dot = Dot.of(left.dtype, right.dtype, host().byte_dot if tuned else "none")
+    dot = Dot.of(left.dtype, right, host().byte_dot if tuned else "none")
     dtype, batch = dot.left, node.output.rank - 2
-    tile = _choose_tile(right.shape[-1], dot) if tuned else Tile(1, 1, 1)
+    tile = _choose_tile(node.output.shape[-2], right.shape[-1], dot) if tuned else Tile(1, 1, 1, 1)
     if not divisible(left.shape[-1], dot.depth):
         left = yield from deepened(node, left, -1, dot.left, dot.depth)
         right = yield from deepened(node, right, -2, right.dtype, dot.depth)
@@ -130,9 +133,9 @@ def lower_product(node: Node, primitive: Matmul | Conv, tuned: bool) -> Iterator
 
 class _Rows(NamedTuple):
     top: Value
-    height: int
     end: Value  # of the block
     turn: Value  # this tile's number in the block
+    sources: Sources
 
 
 @dataclass(frozen=True)
@@ -144,8 +147,7 @@ class _Product:
 
     @property
     def is_brief(self) -> bool:
-        """Whether the epilogue is short enough to be emitted for each register."""
-        return len(self.result) <= 16
+        return len(self.result) <= BRIEF
 
     def emit(self, frame: Frame) -> None:
         code, sizes, tile = frame.code, frame.sizes, self.tile
@@ -157,60 +159,72 @@ class _Product:
             outer, span = divmod(by_rows.select(fast, slow), sizes["spans"])
             views = frame.locate(outer)
             first, top = span * sizes["span"], block * sizes["block"]
-            panels = first, (first + sizes["span"]).at_most(views[1].shape[0])
+            last = (first + sizes["span"]).at_most(views[1].shape[0])
             bottom = (top + sizes["block"]).at_most(views[-1].shape[0])
-            remainder = divmod(bottom - top, tile.rows)[1]
-            # A remainder that nearly fills a tile is cheaper as a whole one.
-            rest = (remainder > tile.rows - _SHORT_TILE).select(bottom, bottom - remainder)
-            for row in code.range(top, rest, tile.rows):
-                self._rows(
-                    frame, views, _Rows(row, tile.rows, bottom, divmod(row - top, tile.rows)[0]), panels
-                )
-            if tile.rows > _SHORT_TILE:
-                for row in code.range(rest, bottom, _SHORT_TILE):
-                    turn = divmod(rest - top, tile.rows)[0] + divmod(row - rest, _SHORT_TILE)[0]
-                    self._rows(frame, views, _Rows(row, _SHORT_TILE, bottom, turn), panels)
+            sources = Sources(frame, views, self.space, tile.rows, top)
+            for row in code.range(top, bottom, tile.rows):
+                sources.advance(row, bottom)
+                rows = _Rows(row, bottom, divmod(row - top, tile.rows)[0], sources)
+                for panel in code.range(first, last):
+                    upcoming = self._upcoming(frame, views[1], panel, last - first, rows.turn)
+                    self._compute(frame, views, rows, panel, upcoming)
 
-    def _rows(self, frame: Frame, views: list[Operand], rows: _Rows, panels: tuple[Value, Value]) -> None:
-        """Compute one tile of rows, for each of the panels."""
-        code, tile, right, output = frame.code, self.tile, views[1], views[-1]
-        numbers = (code.iota(rows.height) + rows.top).at_most(
-            rows.end - 1
-        )  # past the end, the last one again
-        corners = self._corners(frame, numbers) if self.space else [numbers]
-        scratch = Pointer.on_stack(code, self.dot.total, rows.height * tile.columns)
-        whole, depth = Strip(rows.top, tile.lanes), frame.sizes["depth"]
-        may_be_direct = rows.height == tile.rows and self.is_brief
+    def _compute(
+        self, frame: Frame, views: list[Operand], rows: _Rows, panel: Value, upcoming: Pointer
+    ) -> None:
+        """One tile."""
+        code, tile, depth = frame.code, self.tile, frame.sizes["depth"]
+        scratch = Pointer.on_stack(code, self.dot.total, tile.rows * tile.columns)
+        weights, left, whole = self._panel(views[1], panel), panel * tile.columns, Strip(depth, tile.lanes)
+        self._prefetch_epilogue(views, rows, left)
+        is_whole = ~(rows.top + tile.rows > rows.end) & ~(left + tile.columns > views[-1].shape[1])
+        is_short = ~(rows.top + tile.short < rows.end)
+        # A whole tile of one run is finished in its registers. Any other goes through memory.
+        is_direct = is_whole & ~(depth > _RUN) & self.is_brief
+        for start in code.range(0, depth.at_least(1), _RUN):
+            run = start, (start + _RUN).at_most(depth)
+            for short in code.either(is_short) if tile.short < tile.rows else [False]:
+                sums = self._multiply(frame, rows, tile.short if short else tile.rows, weights, upcoming, run)
+                for direct in code.either(is_direct) if self.is_brief and not short else [False]:
+                    if direct:
+                        for number, total in enumerate(sums):
+                            frame.finish(self.result, views, [self._place(rows.top, left, number)], total)
+                        continue
+                    for is_first in code.either(start.equals(0)):
+                        for number, total in enumerate(sums):
+                            place = scratch + number * tile.lanes
+                            place.store(whole, total if is_first else total + place.load(whole))
+        with code.when(~is_direct):
+            for several in [False] if self.is_brief else code.either(is_whole):
+                (self._finish_whole if several else self._finish_cut)(frame, views, rows, left, scratch)
 
-        def finish(row: Value, strip: Strip, total: Value) -> None:
-            output[row, strip] = frame.evaluate(self.result, tile.lanes, reading(views, row, strip), [total])
+    def _place(self, top: Value, left: Value, register: int) -> tuple[Value, Strip]:
+        down, vector = divmod(register, self.tile.vectors)
+        return top + down, Strip(left + vector * self.tile.lanes, self.tile.lanes)
 
-        for panel in code.range(*panels):
-            weights, upcoming = self._panel(right, panel), self._upcoming(right, panel, panels, rows.turn)
-            left = panel * tile.columns
-            self._prefetch_epilogue(views, rows, left)
-            # A whole tile of one run is finished in its registers. Any other goes through memory.
-            is_cut = (rows.top + rows.height > rows.end) | (left + tile.columns > output.shape[1])
-            is_direct = ~is_cut & ~(depth > _RUN) & may_be_direct
-            for start in code.range(0, depth.at_least(1), _RUN):
-                run = start, (start + _RUN).at_most(depth)
-                sums = self._multiply(frame, views, corners, weights, upcoming, run)
-                for direct in code.either(is_direct):
-                    for number, total in enumerate(sums):
-                        place, (down, vector) = scratch + number * tile.lanes, divmod(number, tile.vectors)
-                        if not direct:
-                            place.store(whole, start.equals(0).select(total, total + place.load(whole)))
-                        elif may_be_direct:
-                            finish(rows.top + down, Strip(left + vector * tile.lanes, tile.lanes), total)
-            with code.when(~is_direct):
-                for row in code.range(rows.top, (rows.top + rows.height).at_most(rows.end)):
-                    for strip in strips(left, (left + tile.columns).at_most(output.shape[1]), tile.lanes):
-                        place = scratch + ((row - rows.top) * tile.columns + (strip.start - left))
-                        finish(row, strip, place.load(whole))
+    def _finish_whole(
+        self, frame: Frame, views: list[Operand], rows: _Rows, left: Value, scratch: Pointer
+    ) -> None:
+        tile = self.tile
+        height = max(min(TOGETHER // tile.vectors, tile.rows), 1)
+        for down in frame.code.range(0, tile.rows, height):
+            places = [self._place(rows.top + down, left, n) for n in range(height * tile.vectors)]
+            start, whole = scratch + down * tile.columns, Strip(down, tile.lanes)
+            totals = [(start + number * tile.lanes).load(whole) for number in range(len(places))]
+            frame.finish(self.result, views, places, joined(totals))
+
+    def _finish_cut(
+        self, frame: Frame, views: list[Operand], rows: _Rows, left: Value, scratch: Pointer
+    ) -> None:
+        tile = self.tile
+        for row in frame.code.range(rows.top, (rows.top + tile.rows).at_most(rows.end)):
+            for strip in strips(left, (left + tile.columns).at_most(views[-1].shape[1]), tile.lanes):
+                place = scratch + ((row - rows.top) * tile.columns + (strip.start - left))
+                frame.finish(self.result, views, [(row, strip)], place.load(Strip(row, tile.lanes)))
 
     def _prefetch_epilogue(self, views: list[Operand], rows: _Rows, left: Value) -> None:
         """What the epilogue reads and writes arrives while the tile is being multiplied."""
-        for row in left.code.range(rows.top, rows.top + rows.height):
+        for row in left.code.range(rows.top, (rows.top + self.tile.rows).at_most(rows.end)):
             for view in views[2:]:
                 if len(view.strides) == 2 and view.strides[0] != 0 and view.strides[1] == 1:
                     for column in range(0, self.tile.columns, _CACHE_LINE // view.pointer.dtype.itemsize):
@@ -220,59 +234,36 @@ class _Product:
         """As the innermost loop reads it: a lane at a time."""
         return replace(right.at(number), dtype=self.dot.total)
 
-    def _upcoming(self, right: Operand, panel: Value, panels: tuple[Value, Value], turn: Value) -> Pointer:
+    def _upcoming(self, frame: Frame, right: Operand, panel: Value, span: Value, turn: Value) -> Pointer:
         """The part of the next task's panels to prefetch now. Successive tiles of rows share that out."""
         line = _CACHE_LINE // self.dot.total.itemsize
         parts = max(self.tile.columns // line, 1)
-        following = self._panel(right, panel + (panels[1] - panels[0]))
-        return following + turn.at_most(parts - 1) * right.shape[1] * line
-
-    def _corners(self, frame: Frame, pixels: Value) -> list[Value]:
-        """For each output pixel, its image, and the position of its window's first tap."""
-        corners: list[Value] = []
-        for axis in reversed(range(self.space)):
-            # In float64, which is exact here, since no CPU divides vectors of integers.
-            size = frame.sizes[f"outputs{axis}"]
-            rest = (pixels.convert("sitofp", FLOAT64) / size.convert("sitofp", FLOAT64)).convert(
-                "fptosi", INT64
-            )
-            pixels, position = rest, pixels - rest * size
-            corners.insert(0, position * frame.sizes[f"stride{axis}"] - frame.sizes[f"before{axis}"])
-        return [pixels, *corners]
-
-    def _sources(self, frame: Frame, views: list[Operand], corners: list[Value]) -> Iterator[Value]:
-        """For each tap, the addresses of the tile's rows."""
-        left = views[0]
-        width = left.pointer.dtype.itemsize
-        origins = (
-            sum((c * s for c, s in zip(corners, left.strides, strict=False)), corners[0].like(0)) * width
+        following = self._panel(right, panel + span)
+        # Past the weights there may be no memory, and each prefetch there would walk the page tables anew.
+        is_real = following.address < (frame.views[1].pointer + frame.sizes["weights"]).address
+        return (
+            following.if_inside(is_real, self._panel(right, panel))
+            + turn.at_most(parts - 1) * right.shape[1] * line
         )
-        for tap in taps(frame, range(self.space)):
-            shifts = [tap[axis] * frame.sizes[f"dilation{axis}"] for axis in range(self.space)]
-            inside = frame.code.constant(1, BOOL)
-            for corner, shift, size in zip(corners[1:], shifts, left.shape[1:], strict=False):
-                inside &= (corner + shift).within(size)
-            addresses = origins + left.at(0, *shifts).address
-            yield inside.select(addresses, views[-2].pointer.address) if self.space else addresses
 
     def _multiply(
         self,
         frame: Frame,
-        views: list[Operand],
-        corners: list[Value],
+        rows: _Rows,
+        height: int,
         panel: Pointer,
         upcoming: Pointer,
         run: tuple[Value, Value],
     ) -> list[Value]:
         """The tile's registers, summed over all taps and over one run of the depth."""
-        code, tile, depth, height = frame.code, self.tile, frame.sizes["depth"], corners[0].lanes
+        code, tile, depth = frame.code, self.tile, frame.sizes["depth"]
         strip, zero = Strip(depth, tile.lanes), code.constant(0, panel.dtype).spread(tile.lanes)
         line = min(tile.columns, _CACHE_LINE // panel.dtype.itemsize)
         biases = self.dot.biases(zero)
         sums = [[Variable(zero) for _ in range(tile.vectors + len(biases))] for _ in range(height)]
         done = Variable(code.constant(0))
-        for addresses in self._sources(frame, views, corners):
-            sources = [Pointer.at(addresses[row], panel.dtype) for row in range(height)]
+        for addresses in rows.sources.by_tap(height):
+            sources = [Pointer.at(address, panel.dtype) for address in addresses]
             for k in code.range(*run):
                 weights = panel + (done.value + k) * tile.columns
                 vectors = [(weights + number * tile.lanes).load(strip) for number in range(tile.vectors)]
@@ -303,7 +294,7 @@ def product_step(node: Node, packed: Packed, threads: int) -> Step:
         "block": block,
         "blocks": (rows + block - 1) // block,
     }
-    sizes |= {"by_rows": by_rows, "per_block": per_block}
+    sizes |= {"by_rows": by_rows, "per_block": per_block, "weights": views[1].buffer.size}
     sizes |= geometry(packed.slides, range(len(packed.slides)))
     constants = Constants()
     kernel = _Product(packed.tile, packed.dot, constants.formula(packed.result), len(packed.slides))

@@ -8,15 +8,16 @@ from crosskern.ir.expressions import operand
 from crosskern.ir.formulas import Constants, Formula
 from crosskern.ir.graph import Node
 from crosskern.ir.primitives import Reduce, Softmax
-from crosskern.ir.sizes import ceil_div, product, same
+from crosskern.ir.sizes import ceil_div, product, same, typical
 from crosskern.ir.views import as_loops
 
-from ..access import Strip, strips
+from ..access import Pointer, Strip, strips
 from ..code import Value, Variable
-from ..steps import Frame, Operand, Step, lanes_for, reading
+from ..steps import LARGE, TOGETHER, Frame, Operand, Step, lanes_for, reading
 from .folds import combine, neutral
 
 _RUN = 1024  # a row is summed in runs, which keeps the rounding error of a long one small
+_AHEAD = 32  # positions, by which prefetching leads
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class _Reduce:
     lanes: int
     keeps_terms: bool  # of the last fold in the output, where `result` reads them as an operand
     across: bool  # each lane has a row of its own; or else the lanes share one
+    together: int  # vectors that go along a row side by side
 
     def emit(self, frame: Frame) -> None:
         zero = frame.code.constant(0)
@@ -40,15 +42,19 @@ class _Reduce:
                 totals.append(self._fold(frame, views, here, totals))
             if self.spreads:
                 for at in self._positions(zero, length):
-                    views[-1][here, at] = frame.evaluate(
-                        self.result, self.lanes, reading(views, here, at), totals
-                    )
+                    frame.finish(self.result, views, [(here, at)], *totals)
             else:
                 result = frame.evaluate(self.result, self.lanes if self.across else 1, reading([]), totals)
                 views[-1][here, zero if self.across else Strip(zero, 1)] = result
 
     def _positions(self, start: Value, stop: Value) -> Iterator[Value | Strip]:
-        return start.code.range(start, stop) if self.across else strips(start, stop, self.lanes)
+        return (
+            start.code.range(start, stop) if self.across else strips(start, stop, self.lanes, self.together)
+        )
+
+    def _prefetch(self, start: Pointer) -> None:
+        for lane in range(0, self.lanes, 64 // start.dtype.itemsize):
+            (start + lane).prefetch()
 
     def _fold(self, frame: Frame, views: list[Operand], row: Value | Strip, totals: list[Value]) -> Value:
         """The outcome of the next fold."""
@@ -59,26 +65,40 @@ class _Reduce:
         for start in frame.code.range(0, length, _RUN):
             run = Variable(nothing)
             for at in self._positions(start, (start + _RUN).at_most(length)):
-                value = frame.evaluate(term, self.lanes, reading(views, row, at), totals)
+                if isinstance(at, Value) and not totals:  # it strides too far for the processor to foresee
+                    self._prefetch(
+                        views[0].at(
+                            row.start if isinstance(row, Strip) else row, (at + _AHEAD).at_most(length - 1)
+                        )
+                    )
+                value = frame.evaluate(
+                    term, at.lanes if isinstance(at, Strip) else self.lanes, reading(views, row, at), totals
+                )
                 if self.keeps_terms and len(totals) == len(self.folds) - 1:
                     views[-1][row, at] = value
                 if isinstance(at, Strip) and at.mask:
                     value = at.mask.select(value, nothing)
-                run.value = combine(kind, run.value, value)
+                run.value = combine(kind, run.value, _folded(kind, value, self.lanes))
             total.value = combine(kind, total.value, run.value)
-        folded = total.value
-        if self.across:
-            return folded
-        while (half := folded.lanes // 2) > 0:
-            folded = combine(kind, folded.shuffle(range(half)), folded.shuffle(range(half, 2 * half)))
-        return folded[0]
+        return total.value if self.across else _folded(kind, total.value, 1)[0]
+
+
+def _folded(kind: str, vector: Value, lanes: int) -> Value:
+    while (half := vector.lanes // 2) >= lanes:
+        vector = combine(kind, vector.shuffle(range(half)), vector.shuffle(range(half, 2 * half)))
+    return vector
 
 
 def reduce_step(node: Node, primitive: Reduce, tuned: bool) -> Step:
     views = as_loops([*node.operands, node.output], keep=1, at_least=1)
-    *outer, rows, _ = views[0].shape
+    *outer, rows, length = views[0].shape
     lanes = lanes_for(tuned)
     across = tuned and same(views[0].strides[-2], 1) and not same(views[0].strides[-1], 1)
+    is_large, together = tuned and typical(views[0].size) >= LARGE, 1
+    if is_large and across:  # whole cache lines, and several sums at once
+        lanes *= max(n for n in (1, 2, TOGETHER) if n == 1 or typical(rows) >= n * lanes * (1 + (n > 2)))
+    elif is_large and typical(length) >= 2 * TOGETHER * lanes:
+        together = TOGETHER
     constants = Constants()
     folds = tuple((str(kind), constants.formula(term)) for kind, term in primitive.folds)
     # A softmax would otherwise take each exponential twice.
@@ -86,7 +106,9 @@ def reduce_step(node: Node, primitive: Reduce, tuned: bool) -> Step:
     keeps_terms = isinstance(primitive, Softmax) and node.output.dtype != FLOAT16
     if keeps_terms:
         result = result.replacing(last, operand(len(node.operands), last.dtype))
-    kernel = _Reduce(folds, constants.formula(result), primitive.spreads, lanes, keeps_terms, across)
+    kernel = _Reduce(
+        folds, constants.formula(result), primitive.spreads, lanes, keeps_terms, across, together
+    )
     rows = ceil_div(rows, lanes) if across else rows
     work = views[0].size * 16 * len(folds)
     lane_axis = (-2 if across else -1) if tuned else None

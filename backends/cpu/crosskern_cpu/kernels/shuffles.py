@@ -18,6 +18,19 @@ def dealt(vectors: Sequence[Value]) -> list[Value]:
     return list(vectors)
 
 
+def transposed(vectors: Sequence[Value]) -> list[Value]:
+    """A square. Each round swaps one bit of the lane's number with that bit of the vector's."""
+    square, count = list(vectors), len(vectors)
+    for bit in (1 << power for power in range(count.bit_length() - 1)):
+        for low in (number for number in range(count) if not number & bit):
+            pair = joined([square[low], square[low + bit]])
+            for half in 0, bit:
+                square[low + half] = pair.shuffle(
+                    [lane & ~bit | half | count * bool(lane & bit) for lane in range(count)]
+                )
+    return square
+
+
 def sums_of(vectors: Sequence[Value]) -> Value:
     """Lane `i` is the sum of the lanes of vector `i`. There are as many vectors as lanes."""
     while len(vectors) > 1:

@@ -17,11 +17,12 @@ from crosskern.ir.formulas import Constants, Formula
 from crosskern.ir.graph import Node
 from crosskern.ir.lowering import restaged
 from crosskern.ir.primitives import Conv, Fusible, Matmul, Primitive, Slide
-from crosskern.ir.sizes import Size, ceil_div, divisible, same, typical
+from crosskern.ir.sizes import Size, ceil_div, divisible, product, same, typical
 from crosskern.ir.views import View
 
 from ..access import Pointer, Strip
 from ..code import Value
+from ..machine import usable_cores
 from ..steps import Frame, Kernel, Step, lanes_for, reading
 from .product import lower_product
 
@@ -30,6 +31,9 @@ _POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 0.5, -2)}
 # Of the output, by tile. The weights grow 1.8 and 4 times, which a smaller image cannot repay fetching.
 _LEAST_SIDE = {2: 6, 4: 12}
 _LEAST_CHANNELS = 16
+_BAND_BYTES = 400_000  # of tiles, for each core
+_LEAST_TILES = 48  # in a band for each core, to repay reading the weights again
+_MOST_BANDS = 32
 
 
 def _evaluation(side: int, terms: int) -> np.ndarray:
@@ -70,31 +74,53 @@ def suits_winograd(node: Node, conv: Conv) -> bool:
 
 
 def lower_winograd(node: Node, conv: Conv) -> Iterator[Node]:
+    """A large image goes in bands of rows, so that the tiles are still in the cache when they are needed."""
     x, w, *rest = (view.select(0, 0) for view in (*node.operands, node.output))
     if not same(x.strides[-1], 1):
         x = yield from restaged(node, x, x.dtype)
-    space = [slide.outputs for slide in conv.slides]
-    side = 4 if min(map(typical, space)) >= _LEAST_SIDE[4] else 2
-    points, grid = (side + 2) ** 2, [x.shape[0], *(ceil_div(size, side) for size in space)]
-    tiles, products = (View.new([*grid, points, channels], FLOAT32) for channels in w.shape[-2:])
+    (down, across), images = conv.slides, x.shape[0]
+    side = 4 if min(typical(down.outputs), typical(across.outputs)) >= _LEAST_SIDE[4] else 2
+    points, (rows, columns) = (side + 2) ** 2, (ceil_div(slide.outputs, side) for slide in conv.slides)
+    weights, multiply = _transformed_weights(w, side), Matmul(total(FLOAT32))
+    rest = [view.split(0, [images, down.outputs, across.outputs]) for view in rest]
+    result = conv.result.with_operands(lambda number: operand(number - 1, node.operands[number].dtype))
 
-    def by_point(view: View) -> View:
-        return View.new([grid[0] * grid[1] * grid[2], *view.shape[-2:]], FLOAT32).move(1, 0)
+    count = _bands(typical(rows), typical(columns), 4 * points * typical(sum(w.shape[-2:])))
+    packed: Node | None = None
+    for band in range(count):
+        top, end = (rows * number // count for number in (band, band + 1))
+        tiles, products = (View.new([images, end - top, columns, points, c], FLOAT32) for c in w.shape[-2:])
+        left, output = map(_by_point, (tiles, products))
+        shifted = down._replace(before=down.before - top * side)
+        yield Node(ToTiles(side, (shifted, across)), (x,), tiles, node.origins)
+        if packed is None:
+            *copies, packed = lower_product(
+                Node(multiply, (left, weights), output, node.origins), multiply, True
+            )
+            yield from copies
+        yield packed.with_views([left, packed.operands[1], output])
+        bottom = down.outputs if band == count - 1 else end * side
+        *extras, output = (view.narrow(1, top * side, bottom - top * side) for view in rest)
+        yield Node(FromTiles(result, side), (products, *extras), output, node.origins)
 
+
+def _bands(rows: int, columns: int, tile_bytes: int) -> int:
+    tiles = max(_BAND_BYTES // tile_bytes, _LEAST_TILES) * usable_cores()
+    return max(min(rows * columns // tiles, rows, _MOST_BANDS), 1)
+
+
+def _by_point(view: View) -> View:
+    matrices = View.new([product(view.shape[:3]), *view.shape[-2:]], FLOAT32).move(1, 0)
+    return replace(matrices, buffer=view.buffer)
+
+
+def _transformed_weights(w: View, side: int) -> View:
     assert w.data is not None
-    transform = _matrices(side)[1]
+    transform, points = _matrices(side)[1], (side + 2) ** 2
     weights = pages.empty([points, w.data.size // 9], FLOAT32)
     np.matmul(np.kron(transform, transform).astype(FLOAT32), w.data.reshape(9, -1), out=weights)
     pages.note_copy(w.data)
-    left, output = (replace(by_point(view), buffer=view.buffer) for view in (tiles, products))
-    right = View.constant(weights.reshape(points, *w.data.shape[-2:]))
-    multiply = Matmul(total(FLOAT32))
-
-    yield Node(ToTiles(side, conv.slides), (x,), tiles, node.origins)
-    yield from lower_product(Node(multiply, (left, right), output, node.origins), multiply, tuned=True)
-    *extras, output = (view.split(0, [x.shape[0], *space]) for view in rest)
-    result = conv.result.with_operands(lambda number: operand(number - 1, node.operands[number].dtype))
-    yield Node(FromTiles(result, side), (products, *extras), output, node.origins)
+    return View.constant(weights.reshape(points, *w.data.shape[-2:]))
 
 
 def _times(matrix: np.ndarray, vector: Sequence[Value]) -> list[Value]:

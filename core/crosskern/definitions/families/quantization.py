@@ -44,6 +44,16 @@ LEAST_PACKED = 1024  # elements: a smaller weight is dequantized ahead
 _PART, _MOST_PARTS = 2048, 128  # how a tensor is shared out in the search for its range
 
 
+def _in_low_bits(whole: Expr) -> Expr:
+    """A saturating cast would take a CPU one lane at a time."""
+    return (whole + 1.5 * 2**23).bits_as(INT32)
+
+
+def as_integer(whole: Expr) -> Expr:
+    """A whole float32 below 2**22 in size, as an int32."""
+    return _in_low_bits(whole) - 0x4B400000
+
+
 def saturated(value: Expr, zero_point: Expr, within: DType | None = None) -> Expr:
     """`round(value) + zero_point`, in the range of a type, by default the zero point's. NaN gives 0."""
     least, most = limits(zero_point.dtype if within is None else within)
@@ -55,9 +65,7 @@ def saturated(value: Expr, zero_point: Expr, within: DType | None = None) -> Exp
     low, high = whole.like(least), whole.like(most)
     whole = select(whole < low, low, whole)
     whole = select(high < whole, high, whole)
-    # The sum has the integer in its low bits. A saturating cast would take a CPU one lane at a time.
-    bits = (whole + 1.5 * 2**23).bits_as(INT32)
-    return select(whole.equals(whole), bits, 0).cast(zero_point.dtype)
+    return select(whole.equals(whole), _in_low_bits(whole), 0).cast(zero_point.dtype)
 
 
 def as_table(name: str, parameter: View, x: View, axis: int, block_size: int) -> View:

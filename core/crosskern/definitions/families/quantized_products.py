@@ -16,15 +16,17 @@ from ...ir.views import View
 from ..builder import elementwise, emit, filled, reshaped, rounded
 from ..operator import operator
 from ..parameters import Layout, PerAxis, Takes, broadcasts, single
-from .convolution import WeightLayout, correlate, filters_first
+from .convolution import WeightLayout, correlate, filters_first, require_bias
 from .linear import multiply
-from .quantization import Scale, saturated
+from .quantization import Scale, as_integer, saturated
 from .reductions import fold_axes
 from .windows import AutoPad, channels_first, in_layout, slides
 
 Bytes = Annotated[View, Takes((UINT8, INT8))]
 PairedBytes = Annotated[View, Takes((UINT8, INT8), "paired")]
 OtherBytes = Annotated[View, Takes((UINT8, INT8), "apart")]
+
+_MOST_FLOAT_TAPS = 64  # whose sums stay below 2**22, and so are exact in floats, which multiply faster
 
 
 def shifted_to(dtype: DType, *views: View) -> list[View]:
@@ -133,7 +135,7 @@ def qlinear_matmul(
     )
 
 
-def _per_filter(name: str, parameter: View, filters: Size, rank: int) -> View:
+def per_filter(name: str, parameter: View, filters: Size, rank: int) -> View:
     """A scalar, or a vector with one value for each filter, as the first of `rank` axes."""
     if parameter.rank == 1 and not same(parameter.size, 1) and agree(parameter.size, filters):
         return reshaped(parameter, [filters, *[1] * (rank - 1)])
@@ -144,16 +146,23 @@ def _per_filter(name: str, parameter: View, filters: Size, rank: int) -> View:
     return single(name, parameter)
 
 
-def _convolved(
+def integer_sums(
     x: View, w: View, p: View, q: View, bias: View | None, *, pads: PerAxis, auto_pad: AutoPad, **options: Any
 ) -> View:
     """The correlation of `x - p` with `w - q`. The images have their channels first, and `w` is OIHW."""
     filters, group = w.shape[0], options["group"]
     padding: dict[str, Any] = {"pads": pads, "auto_pad": auto_pad}
     if same(w.shape[1], 1):  # no channels to multiply several of at a time
-        q = _per_filter("w_zero_point", q, filters, w.rank)
-        x, w = (elementwise(lambda e, z: e.cast(INT32) - z.cast(INT32), *pair) for pair in ((x, p), (w, q)))
-        return correlate(x, w, bias, INT32, **padding, **options)
+        q = per_filter("w_zero_point", q, filters, w.rank)
+        dtype = FLOAT32 if product(w.shape[2:]) <= _MOST_FLOAT_TAPS else INT32
+        x, w = (
+            elementwise(lambda e, z: (e.cast(INT32) - z.cast(INT32)).cast(dtype), *pair)
+            for pair in ((x, p), (w, q))
+        )
+        require_bias(bias, filters)
+        sums = correlate(x, w, None, dtype, **padding, **options)
+        sums = elementwise(as_integer, sums) if dtype == FLOAT32 else sums
+        return elementwise(Expr.__add__, sums, per_filter("b", bias, filters, x.rank - 1)) if bias else sums
 
     (x, p), (w, q) = shifted_to(UINT8, x, p), shifted_to(INT8, w, q)
     if not _is_zero(p):
@@ -165,7 +174,7 @@ def _convolved(
             x, padding = emit(Pad((0, 0, *(s.before for s in geometry))), [x, p], padded), {}
     sums = correlate(x, w, bias, INT32, **padding, **options)
     sums = _less_product(sums, p, _sums(w, *range(1, w.rank)).select(1, 0))
-    q = _per_filter("w_zero_point", q, filters, x.rank - 1)
+    q = per_filter("w_zero_point", q, filters, x.rank - 1)
     if _is_zero(q):
         return sums
     ones = rounded(1, INT8).broadcast([group, *w.shape[1:]])
@@ -199,7 +208,7 @@ def conv_integer(
     """`conv` of `x - x_zero_point` with `w - w_zero_point`, in int32. Each filter may have its own."""
     x, w = _operands(x, w, layout, weight_layout)
     p = single("x_zero_point", x_zero_point or rounded(0, x.dtype))
-    sums = _convolved(
+    sums = integer_sums(
         x, w, p, w_zero_point or rounded(0, w.dtype), None, strides=strides, pads=pads,
         dilations=dilations, group=group, auto_pad=auto_pad, kernel_shape=kernel_shape,
     )  # fmt: skip
@@ -229,7 +238,7 @@ def qlinear_conv(
 ) -> View:
     """`conv_integer` plus the bias `b`, quantized. Each filter may have its own scale and zero point."""
     x, w = _operands(x, w, layout, weight_layout)
-    sums = _convolved(
+    sums = integer_sums(
         x, w, single("x_zero_point", x_zero_point), w_zero_point, b,
         strides=strides, pads=pads, dilations=dilations, group=group, auto_pad=auto_pad,
         kernel_shape=kernel_shape,
@@ -237,7 +246,7 @@ def qlinear_conv(
     y = requantized(
         sums,
         single("x_scale", x_scale),
-        _per_filter("w_scale", w_scale, w.shape[0], x.rank - 1),
+        per_filter("w_scale", w_scale, w.shape[0], x.rank - 1),
         single("y_scale", y_scale),
         single("y_zero_point", y_zero_point),
     )

@@ -9,17 +9,17 @@ import numpy as np
 from ...ir.dtypes import BOOL, DType
 from ...ir.errors import InvalidArgument
 from ...ir.expressions import Expr, constant, select
-from ...ir.primitives import Concat
-from ...ir.sizes import Shape, Size, is_fixed, larger, same, smaller, typical
+from ...ir.sizes import Shape, Size, agree, is_fixed, larger, same, smaller, typical
 from ...ir.views import View, inverse
-from ..builder import elementwise, emit, filled, iota, note, require_fits, reshaped
+from ..builder import elementwise, filled, iota, note, require_fits, reshaped
 from ..operator import operator
-from ..parameters import Anything, Checked, Sizes, axes_of, require_at_least, require_length
+from ..parameters import Anything, Checked, Layout, Sizes, axes_of, require_at_least, require_length
 from .interpolation import RADIUS, Taps, blended, kernel, narrowed, weight_type
 from .positions import counting, index_type, is_inside, nearest_inside
 from .reductions import reduce_sum
 from .resize_geometry import Line, Stretch, by_scale, in_proportion, line_of, to_size
 from .slicing import gather
+from .windows import channels_first, in_layout
 
 
 def _reals(value: Any) -> tuple[float, ...]:
@@ -67,17 +67,26 @@ def resize(
     antialias: bool = False,
     axes: Sizes | None = None,
     keep_aspect_ratio_policy: Literal["stretch", "not_larger", "not_smaller"] = "stretch",
+    layout: Layout = "NCHW",
 ) -> View:
     """`x` with `axes`, by default all, stretched by `scales` or to `sizes`.
 
     `roi` is for "tf_crop_and_resize": where the axes start and then where they end, from 0 to 1.
     Integers are interpolated in float32, and rounded to the nearest.
+    `roi`, `scales`, `sizes` and `axes` have the channels first whatever `layout` is.
     """
     method = _Method(
         mode, coordinate_transformation_mode, nearest_mode, cubic_coeff_a, exclude_outside,
         extrapolation_value, antialias,
     )  # fmt: skip
-    return _resize(x, method, roi, scales, sizes, axes, keep_aspect_ratio_policy)
+    x = x if layout == "NCHW" else channels_first(x, layout)
+    y = _resize(x, method, roi, scales, sizes, axes, keep_aspect_ratio_policy)
+    if layout == "NHWC" and not agree(y.shape[1], x.shape[1]):  # the likely cause would otherwise go unseen
+        raise InvalidArgument(
+            f"it would make {y.shape[1]} channels of {x.shape[1]}; expected scales, sizes and axes with the "
+            "channels first, or else no layout"
+        )
+    return in_layout(y, layout)
 
 
 @operator("Resize", before=11)
@@ -125,8 +134,9 @@ def _resize(
         for axis, stretch, crop in zip(found, stretches, crops, strict=True)
         if not (_is_unscaled(stretch, method) and crop == _UNCROPPED)
     }
-    # Shrinking goes first, and then the inner axes, whose cells are the dearest to move.
-    order = sorted(reversed(x.order), key=lambda axis: typical(shape[axis]) / max(typical(x.shape[axis]), 1))
+    # Cells of an inner axis are the dearest to move, so it has its turn when the tensor is smallest.
+    shrinking = [axis for axis in x.order if typical(shape[axis]) < typical(x.shape[axis])]
+    order = [*shrinking, *(axis for axis in reversed(x.order) if axis not in shrinking)]
     steps = {axis: lines[axis] for axis in order if axis in lines}
     y = _nearest(x, steps, method) if method.mode == "nearest" else _interpolated(x, steps, method)
     if method.transformation == "tf_crop_and_resize":
@@ -219,7 +229,7 @@ def _nearest_cells(stretch: Stretch, line: Line) -> View:
 def _interpolated(x: View, steps: dict[int, tuple[Stretch, Line]], method: _Method) -> View:
     y, dtype = x, weight_type(x.dtype)
     for axis, (stretch, line) in steps.items():
-        if method.mode == "linear" and (factor := _whole_factor(stretch, line)):
+        if method.mode == "linear" and axis != x.order[-1] and (factor := _whole_factor(stretch, line)):
             y = _linear_by_factor(y, axis, factor, line, dtype)
         else:
             taps = Taps(*(_along(table, axis, x.rank) for table in _taps(stretch, line, method, dtype)))
@@ -254,13 +264,7 @@ def _taps(stretch: Stretch, line: Line, method: _Method, dtype: DType) -> Taps:
 def _linear_by_factor(x: View, axis: int, factor: int, line: Line, dtype: DType) -> View:
     """Each cell mixes with the one before or after it. Those are shifted views of one copy with a border."""
     cells, place, size = x.transpose(x.order), x.order.index(axis), x.shape[axis]
-    if place == x.rank - 1:
-        parts = [cells.narrow(place, 0, 1), cells, cells.narrow(place, size - 1, 1)]
-        padded = emit(Concat(place), parts, View.new([*cells.shape[:-1], size + 2], x.dtype))
-    else:  # one step, which moves whole runs
-        padded = gather(
-            cells, elementwise(lambda at: nearest_inside(at - 1, size), iota(size + 2)), axis=place
-        )
+    padded = gather(cells, elementwise(lambda at: nearest_inside(at - 1, size), iota(size + 2)), axis=place)
     shifted = (padded.narrow(place, shift, size).insert(place + 1, factor) for shift in range(3))
     slope, start, unit = (constant(part, dtype) for part in line)
     offsets = elementwise(

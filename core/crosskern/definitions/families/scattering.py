@@ -1,7 +1,8 @@
 """Writing elements at indices that are data.
 
 Nothing is written in place. The Scatter primitive finds which update each slice of the result takes, and a
-Gather fetches it, so that the result does not depend on the order in which threads run.
+Gather fetches it, so that the result does not depend on the order in which threads run. A reduction sorts
+the updates first, unless the backend can `Accumulate` them in order.
 """
 
 from collections.abc import Callable
@@ -9,13 +10,13 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from ...ir.dtypes import BOOL, INT32, INT64, working
+from ...ir.dtypes import BOOL, FLOAT64, INT32, INT64, working
 from ...ir.errors import InvalidArgument, Unsupported
 from ...ir.expressions import Expr, constant, maximum, minimum, select
-from ...ir.primitives import Scatter
+from ...ir.primitives import Accumulate, Scatter
 from ...ir.sizes import Size, is_fixed, larger, product, same
 from ...ir.views import View, inverse
-from ..builder import elementwise, emit, filled, iota, note, reshaped
+from ..builder import current, elementwise, emit, filled, iota, note, reshaped
 from ..operator import operator
 from ..parameters import Anything, Indices, axis_of, exceeds, require_shape
 from .conversions import converted
@@ -86,12 +87,29 @@ def _mean(quotients: Expr, rest: Expr, count: Expr) -> Expr:
     return quotients + select(rest < 0, rest - count + 1, rest) / count
 
 
+def _accumulated(data: View, slots: Size, targets: View, updates: View, primitive: Accumulate) -> View:
+    """A sum of floats is taken in float64, since its terms come one after another."""
+    width = product(updates.shape[1:])
+    rows, updates = reshaped(data, [slots, width]), reshaped(updates, [targets.size, width])
+    dtype = FLOAT64 if data.dtype.kind == "f" and primitive.kind == "add" else working(data.dtype)
+    combined = emit(primitive, [rows, targets, updates], View.new(rows.shape, dtype))
+    return reshaped(converted(combined, data.dtype), data.shape)
+
+
 def _scattered(data: View, addressed: int, targets: View, updates: View, reduction: Reduction) -> View:
     """`data` with a slice of `updates` at each of `targets`, flat over its first `addressed` axes."""
     if reduction == "mean" and data.dtype == BOOL:
         raise InvalidArgument("reduction is 'mean', but data is bool; expected numbers")
     slots, count = data.shape[:addressed], targets.size
     targets, updates = reshaped(targets, [count]), reshaped(updates, [count, *data.shape[addressed:]])
+    if (
+        reduction != "none"
+        and reduction != "mean"
+        and data.dtype != BOOL
+        and current().accumulates
+        and data.size != 0
+    ):
+        return _accumulated(data, product(slots), targets, updates, Accumulate(reduction))
     if reduction != "none":
         order = sorted_order(targets)
         targets, updates = gather(targets, order), gather(updates, order)

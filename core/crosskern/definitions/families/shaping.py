@@ -1,6 +1,6 @@
 """Shapes, types, and tensors made from sizes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Annotated
 
 import numpy as np
@@ -55,7 +55,23 @@ def reshape(data: Movable, shape: Sizes, *, allowzero: bool = False) -> View:
     if not agree(product(sizes), data.size):
         raise refusal(f"a shape of {data.size} elements")
     note(shape=sizes)
-    return reshaped(data, sizes)
+    return _with_channels_last(data, sizes) or reshaped(data, sizes)
+
+
+def _with_channels_last(data: View, sizes: Sequence[Size]) -> View | None:
+    """A copy that joins only channels, as a channel shuffle does, leaves them innermost in memory."""
+    space = len(sizes) - 2
+    if (
+        space < 1
+        or data.rank <= len(sizes)
+        or not all(map(same, (sizes[0], *sizes[2:]), (data.shape[0], *data.shape[-space:])))
+    ):
+        return None
+    if not 0 < data.order[-1] < data.rank - space or data.reshape(sizes):
+        return None
+    channels = range(1, data.rank - space)
+    moved = data.transpose([0, *range(channels.stop, data.rank), *channels])
+    return reshaped(moved, [sizes[0], *sizes[2:], sizes[1]]).move(-1, 1)
 
 
 def _without_zeros(sizes: Iterable[Size]) -> Size:

@@ -11,6 +11,7 @@ from bench import (
     decoding,
     eager,
     engines,
+    int8,
     language_models,
     latency,
     more_models,
@@ -99,9 +100,14 @@ def cpu_jobs(batches: Sequence[int], thread_counts: Sequence[int]) -> Iterator[J
         yield job(topic, name, _on(case, engines.model_on_cpu), SLOW_CPU_PACE)
     for name, model in more_models.MODELS.items():
         yield job("more models", name, partial(more_models.on_cpu, model, threads), SLOW_CPU_PACE)
-    for topic, models in ("applications", more_models.APPLICATIONS), ("loops", more_models.LOOPS):
-        for name, model in models.items():
-            yield job(topic, name, partial(more_models.on_cpu, model, threads), SLOW_CPU_PACE)
+    for (name, network), form in itertools.product(int8.NETWORKS.items(), int8.FORMS):
+        yield job("int8", f"{name}, {form}", partial(int8.on_cpu, network, form, threads), CPU_PACE)
+    for name, model in more_models.APPLICATIONS.items():
+        yield job(
+            "applications", name, partial(more_models.on_cpu, model, threads, with_openvino=True), CPU_PACE
+        )
+    for name, model in more_models.LOOPS.items():
+        yield job("loops", name, partial(more_models.on_cpu, model, threads), SLOW_CPU_PACE)
     for name, model in more_models.APPLICATIONS.items():
         yield job("start", name, partial(whole_process.switched, model, threads))
     yield job("decoding", decoding.CASE, partial(decoding.tokens_a_second, "cpu", threads))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from bench.outcomes import Row, Timing, Untimed
 
 ORT_CPU = ("ORT CPU", "ORT fused")
+ON_CPU = (*ORT_CPU, "OpenVINO")
 ORT_WEBGPU = ("ORT WebGPU", "ORT captured", "ORT fused")
 PYTORCH = ("PyTorch", "PyTorch channels last")
 NETWORKS = {"models": "Models", "wider": "The wider set", "untuned": "Untuned networks"}  # by topic
@@ -65,7 +66,12 @@ MEASURES = (
                 for b in ("opencl", "webgpu")
             ),
             Measure(f"{title} on cpu against ONNX Runtime", f"cpu {topic}", "cpu", ORT_CPU),
-            Measure(f"{title} on cpu against OpenVINO", f"cpu {topic}", "cpu", ("OpenVINO",)),
+            Measure(
+                f"{title} on cpu against the faster of ONNX Runtime and OpenVINO",
+                f"cpu {topic}",
+                "cpu",
+                ON_CPU,
+            ),
         )
     ),
     Measure(
@@ -92,6 +98,15 @@ MEASURES = (
     Measure("webgpu against cpu, host to host", "both backends", "webgpu", ("cpu",)),
     Measure("More models on cpu against ONNX Runtime", "cpu more models", "cpu", ORT_CPU),
     Measure("Applications' models on cpu against ONNX Runtime", "cpu applications", "cpu", ORT_CPU),
+    Measure(
+        "Applications' models on cpu against the faster of ONNX Runtime and OpenVINO",
+        "cpu applications",
+        "cpu",
+        ON_CPU,
+    ),
+    Measure("int8 on cpu against ONNX Runtime", "cpu int8", "cpu", ORT_CPU),
+    Measure("int8 on cpu against OpenVINO", "cpu int8", "cpu", ("OpenVINO",)),
+    Measure("int8 on cpu against its own float32", "cpu int8", "cpu", ("cpu float32",)),
     Measure("Loops on cpu against ONNX Runtime", "cpu loops", "cpu", ORT_CPU),
     Measure("Decoding on cpu against ONNX Runtime", "cpu decoding", "cpu", ORT_CPU, "tokens/s"),
     *(

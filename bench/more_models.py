@@ -6,7 +6,7 @@ from functools import cache, partial
 
 import onnx
 
-from bench import networks, peers
+from bench import networks, openvino, peers
 from bench.arrays import (
     QUANTIZED_TOLERANCE,
     SPEECH_TOLERANCE,
@@ -89,7 +89,7 @@ LOOPS = {
 }
 
 
-def on_cpu(model: Model, threads: int) -> Engines:
+def on_cpu(model: Model, threads: int, *, with_openvino: bool = False) -> Engines:
     source, exam = _made(model, threads)
 
     def peer(source: peers.Source) -> Entry:
@@ -98,6 +98,8 @@ def on_cpu(model: Model, threads: int) -> Engines:
     engines = {"cpu": _on("cpu", source, threads, exam), "ORT CPU": lambda: peer(source)}
     if model.spelled_out:
         engines["ORT fused"] = lambda: peer(peers.upgraded(source))
+    if with_openvino:
+        engines["OpenVINO"] = lambda: from_host(openvino.cpu(source, exam.inputs[0], threads=threads), exam)
     return engines
 
 

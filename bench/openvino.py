@@ -3,6 +3,7 @@
 import importlib
 import sys
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,10 +23,10 @@ def module() -> Any:
         raise Absent("it is not installed: pip install openvino") from None
 
 
-def cpu(model: onnx.ModelProto, like: Feeds, *, threads: int) -> Runner:
+def cpu(model: onnx.ModelProto | Path, like: Feeds, *, threads: int) -> Runner:
     """Compiled for the shapes of `like`, and for one request at a time."""
     core = module().Core()
-    network = core.read_model(model.SerializeToString())
+    network = core.read_model(model if isinstance(model, Path) else model.SerializeToString())
     network.reshape({name: list(array.shape) for name, array in like.items()})
     setting = {
         "INFERENCE_PRECISION_HINT": "f32",  # it would take bfloat16 where the processor has it

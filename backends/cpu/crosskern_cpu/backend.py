@@ -35,8 +35,9 @@ class Cpu(backend.HostBackend):
 
     def joined(self, graph: Graph) -> Graph:
         from .kernels.indexed import fuse_gathers
+        from .kernels.planar import keep_planes
 
-        return fuse_gathers(graph)
+        return keep_planes(fuse_gathers(graph))
 
     def lower(self, node: Node, fast: bool) -> Iterator[Node]:
         from . import planning

@@ -29,7 +29,7 @@ from crosskern.ir.sizes import Bound
 
 from . import jit
 from .kernels.accumulate import accumulate_step
-from .kernels.attention import attention_step, can_attend
+from .kernels.attention import attention_step, can_attend, lower_attention
 from .kernels.codes import Stage, stage_step
 from .kernels.custom import custom_step
 from .kernels.depthwise import Depthwise, depthwise_step, lower_depthwise, suits_depthwise
@@ -70,6 +70,8 @@ def lower(cpu: backend.Backend, node: Node, fast: bool) -> Iterator[Node]:
             yield from lower_quantized(node, quantized)
         case Window(weighted=True):
             yield from with_channels_innermost(node)
+        case Attention():
+            yield from lower_attention(node)
         case Map() if tuned:
             yield from lower_map(node)
         case Sort():

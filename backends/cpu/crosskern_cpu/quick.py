@@ -11,7 +11,7 @@ from crosskern.ir.approximations import polynomial
 from crosskern.ir.dtypes import FLOAT32, INT32, working
 from crosskern.ir.expressions import Expr, maximum, minimum
 from crosskern.ir.graph import Node
-from crosskern.ir.primitives import Fusible, Reduce
+from crosskern.ir.primitives import Fusible, Reduce, Softmax
 
 # Minimax fits: 2**x for |x| <= 1/2, and log2(1 - erf(x)) / x up to 4, weighted for the error of erf.
 _EXP2 = (1, 0.693146978, 0.240222421, 0.0555073374, 9.67151265e-3, 1.32647271e-3)
@@ -22,7 +22,8 @@ _ROUNDING = 1.5 * 2**23 + 126  # adding it leaves in the low bits the exponent o
 
 
 def with_quick_functions(node: Node) -> Node:
-    if not isinstance(node.primitive, Fusible | Reduce):
+    # A softmax has nothing to gain, and its kernel counts on finding the last fold's term in the result.
+    if not isinstance(node.primitive, Fusible | Reduce) or isinstance(node.primitive, Softmax):
         return node
     return replace(node, primitive=replace(node.primitive, result=node.primitive.result.fold(_quickened)))
 

@@ -46,22 +46,33 @@ def _power(base: Value, exponent: Value) -> Value:
     return ((exponent < 0) & ~_absolute(base).equals(1)).select(base.like(0), result.value)
 
 
-def exp(x: Value) -> Value:
-    if x.dtype != FLOAT32:
-        return x.intrinsic("exp")
-    # x = n ln 2 + r. Adding 1.5 * 2**23 rounds n and leaves it in the low bits; ln 2 comes in two parts.
-    bounded, rounding = x.at_least(-104).at_most(89), 1.5 * 2**23 + 2 * 127
-    shifted = bounded.times_plus(math.log2(math.e), rounding)
+def _reduced_exp(x: Value, bias: int) -> tuple[Value, Value]:
+    """`exp(r)`, where `x = n ln 2 + r`, and a word with `n + bias` in its low bits."""
+    rounding = 1.5 * 2**23 + bias
+    shifted = x.times_plus(math.log2(math.e), rounding)
     n = shifted - rounding
-    r = n.times_plus(0.693359375 - math.log(2), n.times_plus(-0.693359375, bounded))
+    r = n.times_plus(0.693359375 - math.log(2), n.times_plus(-0.693359375, x))  # ln 2 in two parts
     series = x.like(_EXP[-1])
     for coefficient in reversed(_EXP[:-1]):
         series = r.times_plus(series, coefficient)
+    return series, shifted.bits_as(INT32)
+
+
+def exp(x: Value) -> Value:
+    if x.dtype != FLOAT32:
+        return x.intrinsic("exp")
+    series, twos = _reduced_exp(x.at_least(-104).at_most(89), 2 * 127)
     # 2**n in two factors, since it may lie outside the normal range when the result does not.
-    first = shifted.bits_as(INT32) << 22 & 0x7F800000
-    second = (shifted.bits_as(INT32) << 23) - first
+    first = twos << 22 & 0x7F800000
+    second = (twos << 23) - first
     # An underflow is slow on some processors, and a mask's -inf is common.
     return series * (x < -104).select(x.like(0), first.bits_as(FLOAT32)) * second.bits_as(FLOAT32)
+
+
+def exp_below_zero(x: Value) -> Value:
+    """For attention's weights. Most of what would be subnormal is 0."""
+    series, twos = _reduced_exp(x.at_least(-88), 127)
+    return series * (twos << 23).bits_as(FLOAT32)
 
 
 def _from_libm(name: str) -> Callable[[Value], Value]:

@@ -14,7 +14,7 @@ from ..ir.views import View
 
 
 def expand(graph: Graph) -> Graph:
-    parts = (part for node in _extending(graph.nodes) for part in _parts(node))
+    parts = (part for node in _extending(graph.nodes) for part in parts_of(node))
     # An empty part is dropped, unless it is all there is to write its buffer.
     kept = (n for n in parts if not same(n.output.size, 0) or same(n.output.buffer.size, 0))
     return replace(graph, nodes=tuple(kept))
@@ -32,7 +32,7 @@ def _extending(nodes: Iterable[Node]) -> Iterator[Node]:
         yield node
 
 
-def _parts(node: Node) -> Iterator[Node]:
+def parts_of(node: Node) -> Iterator[Node]:
     output = node.output
     match node.primitive:
         case Concat(axis):

@@ -4,12 +4,13 @@ With many queries each lane has one of its own. So the softmax needs no sum acro
 values are read one element at a time, in whatever layout they have. `decoding.py` has the way for a few.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from crosskern.ir.dtypes import FLOAT32, working
 from crosskern.ir.formulas import Constants, Formula
 from crosskern.ir.graph import Node
+from crosskern.ir.lowering import restaged
 from crosskern.ir.primitives import Attention
 from crosskern.ir.sizes import ceil_div, derived, divisible, is_fixed, product, same, typical
 from crosskern.ir.views import merge_axes
@@ -17,12 +18,13 @@ from crosskern.ir.views import merge_axes
 from ..access import Pointer, Strip, strips
 from ..code import Value, Variable
 from ..jit import host
-from ..scalars import exp
+from ..scalars import exp_below_zero
 from ..steps import Frame, Operand, Step, lanes_for, reading
 from ..tasks import FEW_QUERIES, attention_tasks
 from .decoding import DEEPEST, KEYS, FewQueries, Softmax
 
 _WIDENED = 32  # keys in a block of float16
+_LEAST_GATHERED = 64  # keys
 _MOST_MEMBERS = 4  # heads that `FewQueries` takes at once
 
 
@@ -51,14 +53,15 @@ class _ManyQueries:
     score: Formula
     zeroed: str
     queries: int  # in a task
-    rows: int  # of the register tile
+    keys: int  # in the register tile of scores
+    columns: int  # in that of the results
 
     def run(self, frame: Frame, views: list[Operand], block: Value) -> None:
         code, (queries, keys, *_, values, output) = frame.code, views
         whole, zero = Strip(code.constant(0), self.queries), code.constant(0, FLOAT32).spread(self.queries)
         asked, scores, sums = (
             _Lines(Pointer.on_stack(code, FLOAT32, lines * self.queries), whole)
-            for lines in (DEEPEST, KEYS, DEEPEST)
+            for lines in (DEEPEST, KEYS, DEEPEST + self.columns)
         )
         (count, depth), (length, width) = queries.shape, values.shape
         here = Strip.clipped(block * self.queries, self.queries, count)
@@ -66,28 +69,28 @@ class _ManyQueries:
         for lane in code.range(0, self.queries):  # past the end, the last query again
             for k in code.range(0, depth):
                 asked.pointer[k * self.queries + lane] = queries.at((here.start + lane).at_most(last), k)[0]
-        for line in code.range(0, width + self.rows - 1 & -self.rows):
+        for line in code.range(0, width + self.columns - 1):
             sums[line] = zero
 
         softmax, is_wide = Softmax(zero, self.zeroed), keys.pointer.dtype == values.pointer.dtype == FLOAT32
         room = None if is_wide else Pointer.on_stack(code, FLOAT32, _WIDENED * DEEPEST)
-        for first in code.range(0, length, step := KEYS if is_wide else _WIDENED):
+        for first in code.range(0, length, step := (KEYS if is_wide else _WIDENED) // self.keys * self.keys):
             size = (length - first).at_most(step)
             keys_here = _widened(Operand(keys.at(0, first), [depth, size], keys.strides), room)
-            self._multiply(scores, lambda line: zero, keys_here, size, asked, depth)
+            self._multiply(scores, lambda line: zero, keys_here, size, asked, depth, self.keys)
             before = softmax.top.value
             for key in code.range(0, size):
                 score = frame.evaluate(
                     self.score, self.queries, reading(views, here, first + key), [scores[key]]
                 )
                 scores[key] = softmax.admit(score)
-            decay, added = exp(before - softmax.top.value), Variable(zero)
+            decay, added = exp_below_zero(before - softmax.top.value), Variable(zero)
             for key in code.range(0, size):
-                scores[key] = weight = exp(scores[key] - softmax.top.value)
+                scores[key] = weight = exp_below_zero(scores[key] - softmax.top.value)
                 added.value += weight
             softmax.mass.value = softmax.mass.value.times_plus(decay, added.value)
             values_here = _widened(Operand(values.at(first, 0), [size, width], values.strides), room)
-            self._multiply(sums, _scaled(sums, decay), values_here, width, scores, size)
+            self._multiply(sums, _scaled(sums, decay), values_here, width, scores, size, self.columns)
 
         scale = softmax.scale(softmax.mass.value, length)
         for line in code.range(0, width):
@@ -104,11 +107,12 @@ class _ManyQueries:
         columns: Value,
         lines: _Lines,
         depth: Value,
+        tile: int,
     ) -> None:
         """`into[c] = initial(c) + sum(matrix[k, c] * lines[k])`, and more of the last to fill a tile."""
         code = depth.code
-        for left in code.range(0, columns, self.rows):
-            totals = [Variable(initial(left + row)) for row in range(self.rows)]
+        for left in code.range(0, columns, tile):
+            totals = [Variable(initial(left + row)) for row in range(tile)]
             for k in code.range(0, depth):
                 line = lines[k]
                 for row, total in enumerate(totals):
@@ -165,6 +169,17 @@ class _Attention:
         return [replace(view, strides=[*view.strides[:-1], 1]) if dense else view for view, dense in views]
 
 
+def lower_attention(node: Node) -> Iterator[Node]:
+    """Each block of queries reads all the keys and values. If those lie apart, they are copied first."""
+    operands, batch = list(node.operands), node.output.rank - 2
+    if same(node.output.shape[-2], length := operands[-1].shape[-2]) and typical(length) >= _LEAST_GATHERED:
+        for number, axis in (1, -1), (-1, -2):
+            rows = operands[number].move(axis, -2)
+            if same(rows.strides[-1], 1) and not same(rows.strides[-2], rows.shape[-1]):
+                operands[number] = (yield from restaged(node, rows, rows.dtype, batch)).move(-2, axis)
+    yield replace(node, operands=tuple(operands))
+
+
 def attention_step(node: Node, attention: Attention, threads: int) -> Step:
     views = merge_axes([*node.operands, node.output], node.output.rank - 2)
     if views[0].rank == 2 or not all(same(views[n].strides[-3], 0) for n in (1, -2)):
@@ -178,7 +193,9 @@ def attention_step(node: Node, attention: Attention, threads: int) -> Step:
     parts = max(-(-typical(members) // _MOST_MEMBERS), threads // max(typical(outer), 1), 1)
     together, vectors = max(-(-typical(members) // parts), 1), host().registers // 8
     few = FewQueries(score, attention.zeroed, together, lanes, vectors, divisible(width, vectors * lanes))
-    many = _ManyQueries(score, attention.zeroed, 2 * lanes, host().registers // 4)
+    tile = 6 if host().registers == 16 else 8
+    is_filled = -typical(width) % tile <= typical(width) // 16
+    many = _ManyQueries(score, attention.zeroed, 2 * lanes, tile, tile if is_filled else 4)
     blocks = ceil_div(count, many.queries)
     if_few, if_many = outer * ceil_div(members, together) * count, outer * members * blocks
 

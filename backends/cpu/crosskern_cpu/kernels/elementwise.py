@@ -24,6 +24,7 @@ from .blocks import (
 )
 from .shuffles import transposed
 
+_AHEAD = 64  # elements, by which prefetching leads
 _SPELLED_OUT = 16  # times as large as an operand must an output be, for a copy of that operand to cost little
 
 
@@ -68,8 +69,10 @@ class _Map:
         turned = Operand(scratch + -(top * TRANSPOSING_WIDTH + left), view.shape, [TRANSPOSING_WIDTH, 1])
         down = Strip.clipped(top, lanes, bottom)
         for first in top.code.range(left, right, lanes):
-            lines = [view.at(top, (first + lane).at_most(right - 1)).load(down) for lane in range(lanes)]
-            for row, vector in enumerate(transposed(lines)):
+            lines = [view.at(top, (first + lane).at_most(right - 1)) for lane in range(lanes)]
+            for line in lines:  # they are too many for the processor to follow
+                (line + _AHEAD).prefetch()
+            for row, vector in enumerate(transposed([line.load(down) for line in lines])):
                 turned[top + row, Strip(first, lanes)] = vector
         return turned
 

@@ -1,7 +1,8 @@
 """Reduce."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from crosskern.ir.dtypes import FLOAT16
 from crosskern.ir.expressions import operand
@@ -15,6 +16,7 @@ from ..access import Pointer, Strip, strips
 from ..code import Value, Variable
 from ..steps import LARGE, TOGETHER, Frame, Operand, Step, lanes_for, reading
 from .folds import combine, neutral
+from .shuffles import across
 
 _RUN = 1024  # a row is summed in runs, which keeps the rounding error of a long one small
 _AHEAD = 32  # positions, by which prefetching leads
@@ -27,6 +29,7 @@ class _Reduce:
     spreads: bool
     lanes: int
     keeps_terms: bool  # of the last fold in the output, where `result` reads them as an operand
+    finds_nan_later: bool  # as a softmax does in its sum, so that its maximum may drop one
     across: bool  # each lane has a row of its own; or else the lanes share one
     together: int  # vectors that go along a row side by side
 
@@ -52,13 +55,10 @@ class _Reduce:
             start.code.range(start, stop) if self.across else strips(start, stop, self.lanes, self.together)
         )
 
-    def _prefetch(self, start: Pointer) -> None:
-        for lane in range(0, self.lanes, 64 // start.dtype.itemsize):
-            (start + lane).prefetch()
-
     def _fold(self, frame: Frame, views: list[Operand], row: Value | Strip, totals: list[Value]) -> Value:
         """The outcome of the next fold."""
         kind, term = self.folds[len(totals)]
+        fold = Value.at_least if kind == "max" and self.finds_nan_later else partial(combine, kind)
         nothing = neutral(frame.code, kind, term[-1].dtype, self.lanes)
         length = views[0].shape[1]
         total = Variable(nothing)
@@ -66,26 +66,33 @@ class _Reduce:
             run = Variable(nothing)
             for at in self._positions(start, (start + _RUN).at_most(length)):
                 if isinstance(at, Value) and not totals:  # it strides too far for the processor to foresee
-                    self._prefetch(
-                        views[0].at(
-                            row.start if isinstance(row, Strip) else row, (at + _AHEAD).at_most(length - 1)
-                        )
-                    )
+                    ahead = (at + _AHEAD).at_most(length - 1)
+                    _prefetch(views[0].at(row.start if isinstance(row, Strip) else row, ahead), self.lanes)
                 value = frame.evaluate(
                     term, at.lanes if isinstance(at, Strip) else self.lanes, reading(views, row, at), totals
                 )
                 if self.keeps_terms and len(totals) == len(self.folds) - 1:
                     views[-1][row, at] = value
+                    if isinstance(row, Value) and isinstance(
+                        at, Strip
+                    ):  # the next row, during this long pass
+                        for view in views[0], views[-1]:
+                            _prefetch(view.at((row + 1).at_most(view.shape[0] - 1), at.start), at.lanes)
                 if isinstance(at, Strip) and at.mask:
                     value = at.mask.select(value, nothing)
-                run.value = combine(kind, run.value, _folded(kind, value, self.lanes))
-            total.value = combine(kind, total.value, run.value)
-        return total.value if self.across else _folded(kind, total.value, 1)[0]
+                run.value = fold(run.value, _narrowed(fold, value, self.lanes))
+            total.value = fold(total.value, run.value)
+        return total.value if self.across else across(fold, total.value, self.lanes)[0]
 
 
-def _folded(kind: str, vector: Value, lanes: int) -> Value:
+def _prefetch(start: Pointer, count: int) -> None:
+    for element in range(0, count, 64 // start.dtype.itemsize):
+        (start + element).prefetch()
+
+
+def _narrowed(fold: Callable[[Value, Value], Value], vector: Value, lanes: int) -> Value:
     while (half := vector.lanes // 2) >= lanes:
-        vector = combine(kind, vector.shuffle(range(half)), vector.shuffle(range(half, 2 * half)))
+        vector = fold(vector.shuffle(range(half)), vector.shuffle(range(half, 2 * half)))
     return vector
 
 
@@ -93,9 +100,9 @@ def reduce_step(node: Node, primitive: Reduce, tuned: bool) -> Step:
     views = as_loops([*node.operands, node.output], keep=1, at_least=1)
     *outer, rows, length = views[0].shape
     lanes = lanes_for(tuned)
-    across = tuned and same(views[0].strides[-2], 1) and not same(views[0].strides[-1], 1)
+    is_across = tuned and same(views[0].strides[-2], 1) and not same(views[0].strides[-1], 1)
     is_large, together = tuned and typical(views[0].size) >= LARGE, 1
-    if is_large and across:  # whole cache lines, and several sums at once
+    if is_large and is_across:  # whole cache lines, and several sums at once
         lanes *= max(n for n in (1, 2, TOGETHER) if n == 1 or typical(rows) >= n * lanes * (1 + (n > 2)))
     elif is_large and typical(length) >= 2 * TOGETHER * lanes:
         together = TOGETHER
@@ -104,14 +111,22 @@ def reduce_step(node: Node, primitive: Reduce, tuned: bool) -> Step:
     # A softmax would otherwise take each exponential twice.
     last, result = primitive.folds[-1].term, primitive.result
     keeps_terms = isinstance(primitive, Softmax) and node.output.dtype != FLOAT16
+    finds_nan_later = isinstance(primitive, Softmax) and not primitive.zeroes_masked
     if keeps_terms:
         result = result.replacing(last, operand(len(node.operands), last.dtype))
     kernel = _Reduce(
-        folds, constants.formula(result), primitive.spreads, lanes, keeps_terms, across, together
+        folds,
+        constants.formula(result),
+        primitive.spreads,
+        lanes,
+        keeps_terms,
+        finds_nan_later,
+        is_across,
+        together,
     )
-    rows = ceil_div(rows, lanes) if across else rows
+    rows = ceil_div(rows, lanes) if is_across else rows
     work = views[0].size * 16 * len(folds)
-    lane_axis = (-2 if across else -1) if tuned else None
+    lane_axis = (-2 if is_across else -1) if tuned else None
     return Step(
         kernel, views, len(outer), product(outer) * rows, work, constants.bits, {"rows": rows}, lane_axis
     )

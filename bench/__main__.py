@@ -33,13 +33,13 @@ def main(
             help="Run the cases whose name contains this; may be repeated. A name begins with a backend and "
             "a section: models, wider, untuned, more models, decoding, 4-bit prompt, 4-bit decoding, own "
             "kernels, start, cold start, memory, new lengths, planning or eager; on webgpu also latency, "
-            "bandwidth or matmul; on opencl also latency and float16; on cpu also int8, applications, loops, 4-bit "
-            "start, eager pooling, eager movement, eager tiny, random lengths or growth. llama.cpp is timed "
-            "if llama-cpp-python and gguf are installed, and the applications' models if the extra "
-            "'applications' is. The wider and untuned sets need torch, torchvision and transformers. "
-            "On webgpu, eager calls on host arrays run only when they are asked for. DINOv2 and "
-            "distilgpt2 need torch and transformers. The Piper voice is downloaded, unless the variable "
-            f"{PATH_VARIABLE} names its file."
+            "bandwidth or matmul; on opencl also latency and float16; on cpu also int8, applications, loops, "
+            "4-bit start, eager pooling, eager movement, eager tiny, random lengths or growth. "
+            "llama.cpp is timed if llama-cpp-python and gguf are installed, and the applications' "
+            "models if the extra 'applications' is. The wider and untuned sets need torch, torchvision "
+            "and transformers. On webgpu, eager calls on host arrays run only when they are asked for. "
+            "DINOv2 and distilgpt2 need torch and transformers. The Piper voice is downloaded, unless "
+            f"the variable {PATH_VARIABLE} names its file."
         ),
     ] = None,
     skip: Annotated[

@@ -64,7 +64,7 @@ def operator_cases(threads: int) -> Cases:
         "conv 3x3 64x56x56": lambda: case(ops.conv, "Conv", [small], [dense, bias], **window),
         "depthwise conv 3x3": lambda: case(ops.conv, "Conv", [nchw], [depthwise, bias], group=64, **window),
         "linear resize": lambda: case(
-            ops.resize, "Resize", [small], [np.float32([]), np.float32([1, 1, 2, 2])], mode="linear"
+            ops.resize, "Resize", [small], [np.zeros(0, "f"), np.array([1, 1, 2, 2], "f")], mode="linear"
         ),
         "matmul 1024 cubed": lambda: case(ops.matmul, "MatMul", [(1024, 1024), (1024, 1024)]),
     }

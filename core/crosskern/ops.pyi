@@ -483,11 +483,12 @@ def relu(x: ArrayLike, *, backend: str | None = None) -> _Result:
 def reshape(data: ArrayLike, shape: _Integers, *, allowzero: bool = False, backend: str | None = None) -> _Result:
     """The same elements in `shape`. A size of -1 is inferred, and 0 copies `data`'s unless `allowzero`."""
 
-def resize(x: ArrayLike, roi: ArrayLike | None = None, scales: ArrayLike | None = None, sizes: _Integers | None = None, *, mode: Literal['nearest', 'linear', 'cubic'] = 'nearest', coordinate_transformation_mode: Literal['half_pixel', 'pytorch_half_pixel', 'align_corners', 'asymmetric', 'tf_crop_and_resize', 'half_pixel_symmetric', 'tf_half_pixel_for_nn'] = 'half_pixel', nearest_mode: Literal['round_prefer_floor', 'round_prefer_ceil', 'floor', 'ceil'] = 'round_prefer_floor', cubic_coeff_a: float = -0.75, exclude_outside: bool = False, extrapolation_value: float = 0.0, antialias: bool = False, axes: _Integers | None = None, keep_aspect_ratio_policy: Literal['stretch', 'not_larger', 'not_smaller'] = 'stretch', backend: str | None = None) -> _Result:
+def resize(x: ArrayLike, roi: ArrayLike | None = None, scales: ArrayLike | None = None, sizes: _Integers | None = None, *, mode: Literal['nearest', 'linear', 'cubic'] = 'nearest', coordinate_transformation_mode: Literal['half_pixel', 'pytorch_half_pixel', 'align_corners', 'asymmetric', 'tf_crop_and_resize', 'half_pixel_symmetric', 'tf_half_pixel_for_nn'] = 'half_pixel', nearest_mode: Literal['round_prefer_floor', 'round_prefer_ceil', 'floor', 'ceil'] = 'round_prefer_floor', cubic_coeff_a: float = -0.75, exclude_outside: bool = False, extrapolation_value: float = 0.0, antialias: bool = False, axes: _Integers | None = None, keep_aspect_ratio_policy: Literal['stretch', 'not_larger', 'not_smaller'] = 'stretch', layout: Literal['NCHW', 'NHWC'] = 'NCHW', backend: str | None = None) -> _Result:
     """`x` with `axes`, by default all, stretched by `scales` or to `sizes`.
 
     `roi` is for "tf_crop_and_resize": where the axes start and then where they end, from 0 to 1.
-    Integers are interpolated in float32, and rounded to the nearest."""
+    Integers are interpolated in float32, and rounded to the nearest.
+    `roi`, `scales`, `sizes` and `axes` have the channels first whatever `layout` is."""
 
 def reverse_sequence(input: ArrayLike, sequence_lens: ArrayLike, *, batch_axis: Literal[0, 1] = 1, time_axis: Literal[0, 1] = 0, backend: str | None = None) -> _Result:
     """With the first `sequence_lens[i]` steps of each sequence `i` in reverse order."""

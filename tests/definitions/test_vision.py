@@ -386,3 +386,15 @@ def test_bad_arguments_are_named(function, inputs, attributes, message):
 def test_a_sampling_ratio_past_32_bits_is_refused():
     with pytest.raises(ck.Unsupported, match="the limit is 4096"):
         ops.roi_align(IMAGE, ROIS[:1], np.array([0]), sampling_ratio=2**31, backend="reference")
+
+
+@pytest.mark.parametrize("size", [{"scales": [1, 1, 2, 1.5]}, {"sizes": [7, 3], "axes": [3, 2]}])
+def test_resize_in_nhwc_takes_its_attributes_channels_first(size):
+    x = values(2, 3, 5, 4)
+    last = ops.resize(channels_last(x), **size, mode="linear", layout="NHWC", backend="reference")
+    assert_equal(last, channels_last(ops.resize(x, **size, mode="linear", backend="reference")))
+
+
+def test_resize_in_nhwc_refuses_scales_that_have_the_channels_last():
+    with pytest.raises(ck.InvalidArgument, match=r"make 6 channels of 3; expected .* channels first"):
+        ops.resize(values(1, 5, 4, 3), scales=[1, 2, 2, 1], layout="NHWC", backend="reference")

@@ -110,14 +110,14 @@ def test_json_and_chart_are_written_and_the_chart_can_be_redrawn(tmp_path, monke
 def test_each_thread_count_and_each_peer_has_its_own_ratios(monkeypatch):
     monkeypatch.setattr(jobs, "cores", lambda: 4)
     sections = dict.fromkeys(job.section for job in jobs.cpu_jobs([1], [4, 1]) if "cpu models" in job.section)
-    rivals = {"ORT CPU": Timing(4, 0, 2, 0), "OpenVINO": Timing(8, 0, 2, 0)}
+    rivals = {"ORT CPU": Timing(4, 0, 2, 0), "OpenVINO": Timing(3, 0, 2, 0)}
     rows = [{"net": {"cpu": Timing(ms, 0, 2, 0), **rivals}} for ms in (1, 2)]
     results = Results({}, dict(zip(sections, rows, strict=True)))
     assert {measure.title: ratios["net"] for measure, ratios in results.measured()} == {
         "Models on cpu against ONNX Runtime": 4,
         "Models on cpu against ONNX Runtime, 1 thread": 2,
-        "Models on cpu against OpenVINO": 8,
-        "Models on cpu against OpenVINO, 1 thread": 4,
+        "Models on cpu against the faster of ONNX Runtime and OpenVINO": 3,
+        "Models on cpu against the faster of ONNX Runtime and OpenVINO, 1 thread": 1.5,
     }
 
 

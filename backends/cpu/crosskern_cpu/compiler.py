@@ -16,6 +16,8 @@ from .machine import processor
 # Higher levels take longer, and make no kernel faster. Lower ones leave invariants inside the loops.
 _LEVEL = 1
 
+binding.initialize_native_asmparser()  # for the instructions that kernels spell out
+
 
 class _Codegen(JITCPUCodegen):  # type: ignore[misc]
     def _get_host_cpu_name(self) -> str:

@@ -1,5 +1,6 @@
 """What this CPU can do, as far as kernels care."""
 
+import ctypes
 import os
 import sys
 from collections.abc import Callable
@@ -46,7 +47,15 @@ def processor() -> Processor:
     name, features = os.environ.get("NUMBA_CPU_NAME"), os.environ.get("NUMBA_CPU_FEATURES")
     if features is None:
         features = "" if name == "generic" else _features()
+    if "+amx-int8" in features and not _may_use_amx():
+        features = features.replace("+amx-int8", "-amx-int8")
     return Processor(binding.get_process_triple(), name or binding.get_host_cpu_name(), features)
+
+
+def _may_use_amx() -> bool:
+    """Linux lends those registers only to a process that has asked for them."""
+    arch_prctl, request_permission, tile_data = 158, 0x1023, 18
+    return sys.platform != "linux" or not ctypes.CDLL(None).syscall(arch_prctl, request_permission, tile_data)
 
 
 def _features() -> str:
@@ -65,6 +74,7 @@ class Host:
     registers: int
     converts_half: bool
     byte_dot: ByteDot
+    has_amx: bool = False
 
 
 def describe(triple: str, name: str, listed: str, assemble: Callable[[str], str]) -> Host:
@@ -74,7 +84,8 @@ def describe(triple: str, name: str, listed: str, assemble: Callable[[str], str]
         return Host(f"{name} (NEON{'' if dot == 'none' else f' with {dot}'})", 16, 32, True, dot)
     features = {feature[1:] for feature in listed.split(",") if feature.startswith("+")}
     if {"avx512f", "avx512bw", "avx512vl", "avx512dq"} <= features:
-        return Host(f"{name} (AVX-512)", 64, 32, True, "vpdpbusd" if "avx512vnni" in features else "pmaddwd")
+        dot, has_amx = "vpdpbusd" if "avx512vnni" in features else "pmaddwd", "amx-int8" in features
+        return Host(f"{name} (AVX-512{' with AMX' * has_amx})", 64, 32, True, dot, has_amx)
     if "avx2" in features:
         dot = "vpdpbusd" if "avxvnni" in features else "pmaddwd"
         return Host(f"{name} (AVX2)", 32, 16, "f16c" in features, dot)

@@ -21,6 +21,7 @@ from ..code import Value, Variable, joined
 from ..jit import host
 from ..steps import BRIEF, TOGETHER, Frame, Operand, Step
 from ..tasks import panel_span, row_block
+from . import amx
 from .dots import Dot
 from .sources import Sources
 
@@ -35,6 +36,7 @@ class Tile:
     vectors: int
     lanes: int
     short: int  # the rows of the tile that finishes a block, if so few are left
+    on_units: bool = False  # whether it lies in the matrix units, and not in vectors
 
     @property
     def columns(self) -> int:
@@ -68,6 +70,15 @@ def _choose_tile(rows: Size, columns: Size, dot: Dot) -> Tile:
     vectors = min(widths, key=cost) if is_fixed(columns) else min(usual, 2)
     height = min((accumulators + extra) // (vectors + extra), 8)
     return Tile(height, vectors, lanes, short=4 if vectors < 3 and typical(rows) % height > 2 else 2)
+
+
+def _suits_matrix_units(node: Node, dot: Dot) -> bool:
+    (rows, columns), right = node.output.shape[-2:], node.operands[1]
+    depth, whole_depth = right.shape[-2], product(right.shape[node.output.rank - 2 : -1])
+    if not (host().has_amx and dot.instruction == "vpdpbusd" and is_fixed(whole_depth)):
+        return False
+    fills = min(typical(rows), typical(columns)) >= amx.SIDE // 2
+    return fills and divisible(depth, amx.STEP) and 0 < whole_depth <= amx.DEEPEST
 
 
 def _with_taps_as_depth(
@@ -113,6 +124,8 @@ def lower_product(node: Node, primitive: Matmul | Conv, tuned: bool) -> Iterator
     dot = Dot.of(left.dtype, right, host().byte_dot if tuned else "none")
     dtype, batch = dot.left, node.output.rank - 2
     tile = _choose_tile(node.output.shape[-2], right.shape[-1], dot) if tuned else Tile(1, 1, 1, 1)
+    if _suits_matrix_units(node, dot):
+        tile = Tile(amx.SIDE, 2, amx.SIDE // 2, amx.SIDE, on_units=True)
     if not divisible(left.shape[-1], dot.depth):
         left = yield from deepened(node, left, -1, dot.left, dot.depth)
         right = yield from deepened(node, right, -2, right.dtype, dot.depth)
@@ -136,6 +149,7 @@ class _Rows(NamedTuple):
     end: Value  # of the block
     turn: Value  # this tile's number in the block
     sources: Sources
+    units: amx.MatrixUnits | None
 
 
 @dataclass(frozen=True)
@@ -147,10 +161,11 @@ class _Product:
 
     @property
     def is_brief(self) -> bool:
-        return len(self.result) <= BRIEF
+        return len(self.result) <= BRIEF and not self.tile.on_units
 
     def emit(self, frame: Frame) -> None:
         code, sizes, tile = frame.code, frame.sizes, self.tile
+        units = amx.MatrixUnits(code) if tile.on_units else None
         for task in frame.tasks():
             # A thread has a range of tasks, in which it should meet little of the larger operand.
             by_rows = sizes["by_rows"] > 0
@@ -164,10 +179,14 @@ class _Product:
             sources = Sources(frame, views, self.space, tile.rows, top)
             for row in code.range(top, bottom, tile.rows):
                 sources.advance(row, bottom)
-                rows = _Rows(row, bottom, divmod(row - top, tile.rows)[0], sources)
+                if units:
+                    units.take_rows(sources, sizes["depth"])
+                rows = _Rows(row, bottom, divmod(row - top, tile.rows)[0], sources, units)
                 for panel in code.range(first, last):
                     upcoming = self._upcoming(frame, views[1], panel, last - first, rows.turn)
                     self._compute(frame, views, rows, panel, upcoming)
+        if units:
+            units.release()
 
     def _compute(
         self, frame: Frame, views: list[Operand], rows: _Rows, panel: Value, upcoming: Pointer
@@ -175,52 +194,62 @@ class _Product:
         """One tile."""
         code, tile, depth = frame.code, self.tile, frame.sizes["depth"]
         scratch = Pointer.on_stack(code, self.dot.total, tile.rows * tile.columns)
-        weights, left, whole = self._panel(views[1], panel), panel * tile.columns, Strip(depth, tile.lanes)
+        weights, left = self._panel(views[1], panel), panel * tile.columns
         self._prefetch_epilogue(views, rows, left)
-        is_whole = ~(rows.top + tile.rows > rows.end) & ~(left + tile.columns > views[-1].shape[1])
-        is_short = ~(rows.top + tile.short < rows.end)
+        is_narrow = left + tile.columns > views[-1].shape[1]
         # A whole tile of one run is finished in its registers. Any other goes through memory.
-        is_direct = is_whole & ~(depth > _RUN) & self.is_brief
-        for start in code.range(0, depth.at_least(1), _RUN):
-            run = start, (start + _RUN).at_most(depth)
+        is_direct = ~(rows.top + tile.rows > rows.end) & ~is_narrow & ~(depth > _RUN) & self.is_brief
+        if rows.units:
+            rows.units.multiply(weights, upcoming, scratch)
+        for start in [] if rows.units else code.range(0, depth.at_least(1), _RUN):
+            run, is_short = (start, (start + _RUN).at_most(depth)), ~(rows.top + tile.short < rows.end)
             for short in code.either(is_short) if tile.short < tile.rows else [False]:
                 sums = self._multiply(frame, rows, tile.short if short else tile.rows, weights, upcoming, run)
                 for direct in code.either(is_direct) if self.is_brief and not short else [False]:
                     if direct:
                         for number, total in enumerate(sums):
                             frame.finish(self.result, views, [self._place(rows.top, left, number)], total)
-                        continue
-                    for is_first in code.either(start.equals(0)):
-                        for number, total in enumerate(sums):
-                            place = scratch + number * tile.lanes
-                            place.store(whole, total if is_first else total + place.load(whole))
+                    else:
+                        self._add_to(scratch, sums, is_first=start.equals(0))
         with code.when(~is_direct):
-            for several in [False] if self.is_brief else code.either(is_whole):
-                (self._finish_whole if several else self._finish_cut)(frame, views, rows, left, scratch)
+            count = (rows.end - rows.top).at_most(tile.rows)
+            together = (
+                0
+                if self.is_brief
+                else self._finish_together(
+                    frame, views, rows.top, left, is_narrow.select(count.like(0), count), scratch
+                )
+            )
+            for down in code.range(together, count):
+                for strip in strips(left, (left + tile.columns).at_most(views[-1].shape[1]), tile.lanes):
+                    total = (scratch + (down * tile.columns + (strip.start - left))).load(
+                        Strip(down, tile.lanes)
+                    )
+                    frame.finish(self.result, views, [(rows.top + down, strip)], total)
+
+    def _add_to(self, scratch: Pointer, sums: list[Value], is_first: Value) -> None:
+        whole = Strip(scratch.code.constant(0), self.tile.lanes)
+        for first in scratch.code.either(is_first):
+            for number, total in enumerate(sums):
+                place = scratch + number * self.tile.lanes
+                place.store(whole, total if first else total + place.load(whole))
 
     def _place(self, top: Value, left: Value, register: int) -> tuple[Value, Strip]:
         down, vector = divmod(register, self.tile.vectors)
         return top + down, Strip(left + vector * self.tile.lanes, self.tile.lanes)
 
-    def _finish_whole(
-        self, frame: Frame, views: list[Operand], rows: _Rows, left: Value, scratch: Pointer
-    ) -> None:
-        tile = self.tile
-        height = max(min(TOGETHER // tile.vectors, tile.rows), 1)
-        for down in frame.code.range(0, tile.rows, height):
-            places = [self._place(rows.top + down, left, n) for n in range(height * tile.vectors)]
+    def _finish_together(
+        self, frame: Frame, views: list[Operand], top: Value, left: Value, count: Value, scratch: Pointer
+    ) -> Value:
+        """As many of `count` whole rows as make groups of several vectors. Returns how many."""
+        tile, height = self.tile, max(TOGETHER // self.tile.vectors, 1)
+        count = divmod(count, height)[0] * height
+        for down in frame.code.range(0, count, height):
+            places = [self._place(top + down, left, number) for number in range(height * tile.vectors)]
             start, whole = scratch + down * tile.columns, Strip(down, tile.lanes)
             totals = [(start + number * tile.lanes).load(whole) for number in range(len(places))]
             frame.finish(self.result, views, places, joined(totals))
-
-    def _finish_cut(
-        self, frame: Frame, views: list[Operand], rows: _Rows, left: Value, scratch: Pointer
-    ) -> None:
-        tile = self.tile
-        for row in frame.code.range(rows.top, (rows.top + tile.rows).at_most(rows.end)):
-            for strip in strips(left, (left + tile.columns).at_most(views[-1].shape[1]), tile.lanes):
-                place = scratch + ((row - rows.top) * tile.columns + (strip.start - left))
-                frame.finish(self.result, views, [(row, strip)], place.load(Strip(row, tile.lanes)))
+        return count
 
     def _prefetch_epilogue(self, views: list[Operand], rows: _Rows, left: Value) -> None:
         """What the epilogue reads and writes arrives while the tile is being multiplied."""

@@ -1,0 +1,225 @@
+"""Layers that the cpu backend has a way of its own for. Each test also sees that it takes that way."""
+
+import math
+
+import numpy as np
+import pytest
+
+import crosskern as ck
+from bench.networks.builder import GraphBuilder
+from crosskern import ops
+from crosskern_cpu import jit
+from crosskern_cpu.kernels import winograd
+from tests import variants
+from tests.arrays import assert_close, assert_equal, channels_last, floats, integers, values
+
+
+def compiled(function, *inputs, math="fast", compare=assert_equal):
+    """With guards around each buffer. Returns the primitives that have run."""
+    model = ck.compile(function, backend=variants.register("cpu-tuned"), math=math)
+    compare(model(*inputs), ck.compile(function, backend="reference")(*inputs))
+    return [node.primitive for node in model._executors[0].plans[0].graph.nodes]
+
+
+def names(primitives):
+    return [type(primitive).__name__ for primitive in primitives]
+
+
+def close(actual, expected):
+    assert_close(actual, expected, scale=20)
+
+
+@pytest.mark.parametrize(
+    ("shape", "taps", "group", "options"),
+    [
+        ((2, 9, 17, 19), (3, 3), 19, {"pads": 1}),
+        ((1, 5, 3, 272), (7, 7), 272, {"pads": 3}),
+        ((1, 11, 23, 16), (3, 5), 16, {"pads": (0, 3, 2, 1), "strides": (3, 2), "dilations": 2}),
+        ((2, 40, 17), (31,), 17, {"pads": 15}),
+        ((1, 4, 5, 9, 16), (3, 2, 1), 16, {"pads": 1}),
+        ((1, 7, 14, 20), (3, 3), 5, {"pads": 1, "strides": 2}),
+        ((1, 6, 9, 18), (3, 3), 9, {"pads": 1}),
+    ],
+)
+def test_narrow_groups_have_their_channels_in_the_lanes(shape, taps, group, options):
+    w, b = integers(shape[-1], shape[-1] // group, *taps), integers(shape[-1])
+
+    def layer(x):
+        return ops.conv(x, w, b, group=group, layout="NHWC", **options)
+
+    assert "Depthwise" in names(compiled(layer, integers(*shape)))
+    assert "Depthwise" in names(compiled(lambda x: ops.gelu(layer(x) / 8), integers(*shape), compare=close))
+
+
+def test_an_infinite_weight_meets_the_padding_as_in_any_convolution():
+    w = np.ones((16, 1, 3, 3), "float32")
+    w[3, 0, 0, 0] = np.inf
+    compiled(lambda x: ops.conv(x, w, group=16, pads=1, layout="NHWC"), abs(integers(1, 4, 9, 16)) + 1)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("options", [{"pads": (1, 0, 2, 3), "dilations": (1, 2)}, {"strides": (2, 1)}])
+def test_a_lone_depthwise_convolution_stays_in_nchw(options, dtype):
+    w, b, x = (integers(*shape).astype(dtype) for shape in ((5, 1, 3, 3), (5,), (2, 5, 70, 61)))
+    steps = compiled(lambda x: ops.conv(x, w, b, group=5, **options), x)
+    assert names(steps) == ["Window"] * ("pads" in options) + ["Map"]
+
+
+@pytest.mark.parametrize("columns", [3, 12, 24, 58])
+@pytest.mark.parametrize("space", [(1, 1), (2, 5), (7, 7), (3, 50)])
+def test_a_tile_runs_over_the_ends_of_lines_and_images(space, columns):
+    w, x = integers(columns, 9, 3, 2), integers(3, *space, 9)
+    compiled(lambda x: ops.conv(x, w, pads=(1, 1, 2, 0), strides=(1, 2), layout="NHWC"), x)
+    compiled(lambda x: ops.gelu(ops.conv(x, w / 8, pads=1, layout="NHWC")), x, compare=close)
+
+
+def test_winograd_in_bands_serves_smaller_images_too(monkeypatch):
+    monkeypatch.setattr(winograd, "usable_cores", lambda: 1)
+    w, b = values(16, 16, 3, 3), values(16)
+    graph = GraphBuilder()
+    x = graph.input("x", ("batch", 16, "height", "width"))
+    graph.node("Add", graph.node("Conv", x, graph.initializer(w), graph.initializer(b), pads=[2, 1, 0, 1]), x)
+    proto = graph.model("layer", "y", [None] * 4)
+    model, exact = (ck.load(proto, backend=name) for name in (variants.register("cpu-tuned"), "reference"))
+    for batch, *space in (1, 83, 90), (2, 41, 13), (1, 5, 2), (1, 1, 1):
+        x = values(batch, 16, *space)
+        assert_close(model(x), exact(x), scale=500)
+    assert len(model._executors[0].plans) == 1
+    assert names(node.primitive for node in model._executors[0].plans[0].graph.nodes).count("ToTiles") > 2
+
+
+@pytest.mark.parametrize("largest", [64, 65, 127])
+def test_pairs_of_bytes_never_saturate(largest):
+    w = np.full((40, 24), largest, "int8") * np.int8([1, -1] * 12)
+    [*_, product] = compiled(lambda x: ops.matmul_integer(x, w), np.full((9, 40), 255, "uint8"))
+    has_the_choice = jit.host().byte_dot == "pmaddwd" and jit.host().vector_bytes > 16
+    assert (product.dot.instruction == "pmaddubsw") == (has_the_choice and largest == 64)
+
+
+@pytest.mark.parametrize(
+    ("shape", "filters", "options"),
+    [
+        ((2, 7, 9, 64), (40, 64, 3, 3), {"pads": 1}),
+        ((1, 9, 9, 256), (70, 128, 1, 1), {"strides": 2, "group": 2}),
+        ((1, 1, 33, 192), (100, 192, 1, 1), {}),
+    ],
+)
+def test_deep_products_of_bytes_use_amx_where_there_is_any(shape, filters, options):
+    x, w = values(*shape, dtype="uint8"), values(*filters, dtype="int8")
+    steps = compiled(lambda x: ops.conv_integer(x, w, layout="NHWC", **options), x)
+    assert steps[-1].tile.on_units == jit.host().has_amx
+    scale, zero = floats(0.01), np.array(3, "uint8")
+    quantized = scale, zero, w, scale, np.array(0, "int8"), scale * 30, zero
+    compiled(lambda x: ops.qlinear_conv(x, *quantized, layout="NHWC", **options), x)
+
+
+@pytest.mark.parametrize(
+    "activation",
+    [ops.gelu, ops.sigmoid, ops.swish, lambda x: ops.tanh(x) + 1, lambda x: 1 + ops.erf(x / math.sqrt(2))],
+)
+def test_quick_activations_are_good_to_3e_7_and_keep_what_is_not_finite(activation):
+    x = floats([*np.linspace(-12, 12, 200001), -80, 80, -90, 90, -3e38, 3e38, -np.inf, np.inf, np.nan])
+    quick, strict = (ck.compile(activation, backend="cpu", math=math)(x) for math in ("fast", "strict"))
+    with np.errstate(all="ignore"):
+        exact = ck.compile(activation, backend="reference")(x.astype("float64"))
+    is_finite = np.isfinite(exact)
+    assert_equal(quick[~is_finite], floats(exact[~is_finite]))
+    assert np.all(abs(quick[is_finite] - exact[is_finite]) <= 3e-7 * np.maximum(abs(exact), 1)[is_finite])
+    assert np.any(quick[is_finite] != strict[is_finite])
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+def test_a_quantized_activation_is_a_table(dtype):
+    scale, zero = floats(0.05), np.array(7, dtype)
+
+    def again(x, scale):
+        return ops.dequantize_linear(ops.quantize_linear(x, scale, zero), scale, zero)
+
+    def swish(x):
+        x = ops.dequantize_linear(x.transpose(1, 0), scale, zero)
+        return ops.quantize_linear(x * again(ops.sigmoid(x), scale / 9), scale, zero).transpose(1, 0)
+
+    assert names(compiled(swish, values(37, 91, dtype=dtype))) == ["Gather"]
+
+
+def test_a_function_of_two_tensors_of_bytes_is_no_table():
+    def gate(x):
+        x = ops.dequantize_linear(x, floats(2**-5))
+        return ops.quantize_linear(ops.sin(x).astype("int32").astype("float32") + x.T, floats(0.25))
+
+    assert "Gather" not in names(compiled(gate, values(50, 50, dtype="uint8")))
+
+
+@pytest.mark.parametrize("shape", [(3, 70, 131), (1, 9, 2000), (2, 2001, 8)])
+def test_large_transpositions(shape):
+    x = values(*shape)
+    compiled(lambda x, y: x.transpose(0, 2, 1) * 2 + y, x, values(*x.transpose(0, 2, 1).shape, seed=1))
+    compiled(lambda x: x.transpose(0, 2, 1), values(*shape, dtype="int32"))
+
+
+def test_a_small_operand_does_not_keep_the_rows_short():
+    steps = compiled(lambda x, means: x - means, values(2, 300, 6, 4), values(2, 1, 6, 1))
+    assert names(steps) == ["Map", "Map"]
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("shape", [(70, 301), (500, 41)])
+def test_large_reductions(shape, axis):
+    x = values(*shape)
+    x[3, 5], x[7], x[7, 9], x[11, 2] = np.nan, -np.inf, np.nan, np.inf
+    compiled(lambda x: (ops.reduce_sum(x, [axis]), ops.reduce_max(x, [axis])), x)
+    compiled(lambda x: ops.softmax(x, axis=axis), x, compare=close)
+
+
+def test_a_channel_shuffle_keeps_the_channels_last():
+    def shuffled(x):
+        halves = x.transpose(0, 3, 1, 2).reshape(2, 2, 9, 5, 7)
+        return halves.transpose(0, 2, 1, 3, 4).reshape(2, 18, 5, 7).transpose(0, 2, 3, 1)
+
+    assert names(compiled(shuffled, values(2, 5, 7, 18))) == ["Map"]
+
+
+@pytest.mark.parametrize("mode", ["linear", "cubic"])
+def test_a_resize_gathers_its_rows_as_it_blends_them(mode):
+    x = channels_last(values(2, 20, 9, 11)).copy()
+    steps = compiled(
+        lambda x: ops.resize(x, sizes=[2, 20, 14, 7], mode=mode, layout="NHWC"), x, compare=close
+    )
+    assert names(steps).count("Blend") >= 2
+    assert mode == "cubic" or len(steps) == 2
+
+
+@pytest.mark.parametrize("width", [1, 37])
+@pytest.mark.parametrize(("reduction", "dtype"), [("add", "float16"), ("mul", "int8"), ("min", "float32")])
+def test_a_scatter_reduces_without_sorting(reduction, dtype, width):
+    data, updates = values(9, width, dtype=dtype), values(300, width, dtype=dtype)
+    indices, expected = (
+        values(300, 1, dtype="int64") % 15 - 7,
+        data.astype("float64" if "f" in dtype else dtype),
+    )
+    {"add": np.add, "mul": np.multiply, "min": np.minimum}[reduction].at(expected, indices[:, 0], updates)
+    model = ck.compile(lambda x, at, by: ops.scatter_nd(x, at, by, reduction=reduction), backend="cpu")
+    assert_equal(model(data, indices, updates), expected.astype(dtype))
+    assert len(model._executors[0].plans[0].graph.nodes) <= 3
+    indices[200] = 9
+    with pytest.raises(ck.InvalidArgument, match="out of range"):
+        model(data, indices, updates)
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_each_index_of_a_strip_is_checked(dtype):
+    data, indices = values(50), (values(29, dtype="uint8") % 50).astype(dtype)
+    indices[11] = -50
+    compiled(ops.gather, data, indices)
+    for place, index in (2, 50), (19, -51), (28, np.iinfo(dtype).min), (0, np.iinfo(dtype).max):
+        with pytest.raises(ck.InvalidArgument, match="out of range"):
+            ops.gather(data, np.where(np.arange(29) == place, index, indices), backend="cpu-tuned")
+
+
+def test_attention_copies_keys_that_lie_apart():
+    def attend(x):
+        q, k, v = (x[:, :, part].transpose(0, 2, 1, 3) for part in range(3))
+        return ops.attention(q, k, v)
+
+    steps = compiled(attend, values(1, 131, 3, 2, 20), compare=close)
+    assert names(steps) == ["Map", "Map", "Attention"]

@@ -62,7 +62,7 @@ def test_an_infinite_weight_meets_the_padding_as_in_any_convolution():
 def test_a_lone_depthwise_convolution_stays_in_nchw(options, dtype):
     w, b, x = (integers(*shape).astype(dtype) for shape in ((5, 1, 3, 3), (5,), (2, 5, 70, 61)))
     steps = compiled(lambda x: ops.conv(x, w, b, group=5, **options), x)
-    assert names(steps) == ["Window"] * ("pads" in options) + ["Map"]
+    assert names(steps) == ["Map"] * (5 if "pads" in options else 1)
 
 
 @pytest.mark.parametrize("columns", [3, 12, 24, 58])

@@ -162,7 +162,7 @@ def test_more_models_leave_the_means_of_the_others_alone():
     for topic, ms in ("models", 1), ("more models", 4):
         results.record(f"cpu {topic}", topic, {"cpu": Timing(ms, 0, 2, 0), "ORT CPU": Timing(2, 0, 2, 0)})
         results.record(f"webgpu {topic}", topic, {"webgpu": Timing(1, 0, 2, 0)})
-    assert sorted([*ratios.values()] for _, ratios in results.measured()) == [[0.5], [1], [2], [4]]
+    assert sorted([*ratios.values()] for _, ratios in results.measured()) == [[0.5], [1], [2], [2], [4]]
 
 
 def test_a_model_is_held_to_its_own_tolerance():

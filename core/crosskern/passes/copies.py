@@ -8,13 +8,14 @@ from ..ir.code import Custom
 from ..ir.dtypes import FLOAT32
 from ..ir.expressions import Expr, operand, select, total
 from ..ir.graph import Graph, Node
+from ..ir.lowering import padding
 from ..ir.primitives import Concat, Pad, Scatter, Slide, Window
 from ..ir.sizes import Shape, Size, same
 from ..ir.views import View
 
 
 def expand(graph: Graph) -> Graph:
-    parts = (part for node in _extending(graph.nodes) for part in parts_of(node))
+    parts = (part for node in _extending(graph.nodes) for part in _parts(node))
     # An empty part is dropped, unless it is all there is to write its buffer.
     kept = (n for n in parts if not same(n.output.size, 0) or same(n.output.buffer.size, 0))
     return replace(graph, nodes=tuple(kept))
@@ -32,7 +33,7 @@ def _extending(nodes: Iterable[Node]) -> Iterator[Node]:
         yield node
 
 
-def parts_of(node: Node) -> Iterator[Node]:
+def _parts(node: Node) -> Iterator[Node]:
     output = node.output
     match node.primitive:
         case Concat(axis):
@@ -44,15 +45,7 @@ def parts_of(node: Node) -> Iterator[Node]:
             yield _as_window(node, before)
         case Pad(before):
             source, value = node.operands
-            for axis in output.order:  # peel the borders, so that each element is written once
-                end = before[axis] + source.shape[axis]
-                for border in (
-                    output.narrow(axis, 0, before[axis]),
-                    output.narrow(axis, end, output.shape[axis] - end),
-                ):
-                    yield node.copy(value.broadcast(border.shape), border)
-                output = output.narrow(axis, before[axis], source.shape[axis])
-            yield node.copy(source, output)
+            yield from padding(node, source, value, before, output)
         case _:
             yield from starting_fills(node)
             yield node

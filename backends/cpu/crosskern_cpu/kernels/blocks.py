@@ -57,7 +57,9 @@ def blocked(
 
 def side_by_side(formula: Formula, output: View, lanes: int) -> int:
     """How many vectors should go through the formula at once."""
-    has_room = typical(output.size) >= LARGE and typical(output.shape[-1]) >= TOGETHER * lanes
+    has_room = (typical(output.size) >= LARGE or len(formula) > 4 * BRIEF) and typical(
+        output.shape[-1]
+    ) >= TOGETHER * lanes
     return TOGETHER if has_room and lanes > 1 and len(formula) > BRIEF else 1
 
 

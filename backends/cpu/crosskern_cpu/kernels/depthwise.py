@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
+import numpy as np
+
 from crosskern.ir.dtypes import BOOL, FLOAT32, INT64, working
 from crosskern.ir.formulas import Constants, Formula
 from crosskern.ir.graph import Node
@@ -36,6 +38,7 @@ class Depthwise(Fusible):
     """
 
     slides: tuple[Slide, ...]
+    is_finite: bool  # whether the weights are known to be, so that lines of padding add nothing
     own: ClassVar[int] = 2
 
 
@@ -72,11 +75,14 @@ def lower_depthwise(node: Node, primitive: Window | Conv) -> Iterator[Node]:
         rest = [view.split(0, [x.shape[0], *(slide.outputs for slide in slides)]) for view in rest]
     if not same(x.strides[-1], 1):
         x = yield from restaged(node, x, x.dtype)
+    is_finite = w.data is not None and bool(np.isfinite(w.data).all())
     w = yield from restaged(node, w, FLOAT32)
     w = replace(View.new([*w.shape[:-2], x.shape[-1]], FLOAT32), buffer=w.buffer)
     zeros = View.new(x.shape[-1:], x.dtype)
     yield node.fill(0, zeros)
-    yield Node(Depthwise(primitive.result, slides), (x, w, *rest[:-1], zeros), rest[-1], node.origins)
+    yield Node(
+        Depthwise(primitive.result, slides, is_finite), (x, w, *rest[:-1], zeros), rest[-1], node.origins
+    )
 
 
 @dataclass(frozen=True)
@@ -86,60 +92,67 @@ class _Depthwise:
     unrolled: Slide  # the taps along the last of them, or one tap if those are a loop too
     width: int  # of a tile
     group: int
+    skips_padding: bool
     lanes: int
 
     def emit(self, frame: Frame) -> None:
         code, output, lanes = frame.code, frame.views[-1], self.lanes
-        table = Pointer.on_stack(code, INT64, _MOST_TAPS * self.width)
+        table, channels = Pointer.on_stack(code, INT64, _MOST_TAPS * (1 + self.width)), output.shape[-1]
         for task in frame.tasks():
             rest, chunk = divmod(task, frame.sizes["chunks"])
             line: list[Value] = []
             for size in reversed(output.shape[:-2]):
                 rest, position = divmod(rest, size)
                 line.insert(0, position)
-            channels = output.shape[-1]
             for left in code.range(0, output.shape[-2], self.width):
-                count = self._list_inputs(frame, table, [*line, left])
+                end = self._list_inputs(frame, table, [*line, left])
                 for channel in code.range(chunk * _CHUNK, (chunk * _CHUNK + _CHUNK).at_most(channels), lanes):
-                    strip = Strip(
-                        channel.at_most(channels - lanes), lanes
-                    )  # the last overlaps the one before
-                    self._finish(frame, line, left, strip, self._sums(frame, table, count, strip))
+                    # The last strip overlaps the one before, so that none needs a mask.
+                    strip = Strip(channel.at_most(channels - lanes), lanes)
+                    self._finish(frame, line, left, strip, self._sums(frame, table, end, strip))
 
-    def _list_inputs(self, frame: Frame, table: Pointer, at: list[Value]) -> Value:
-        """For each tap that is not unrolled, the inputs along the last axis. Returns how many taps."""
-        sizes, x, zeros = frame.sizes, frame.views[0], frame.views[-2].pointer
-        columns, count = shared_lines(self.unrolled, self.width), Variable(frame.code.constant(0))
+    def _list_inputs(self, frame: Frame, table: Pointer, at: list[Value]) -> Pointer:
+        """For each tap that is not unrolled, its weights and then its inputs. Returns the table's end."""
+        sizes, (x, w, *_, zeros, _), columns = (
+            frame.sizes,
+            frame.views,
+            shared_lines(self.unrolled, self.width),
+        )
+        end, weights = Variable(table.address), Variable(w.pointer.address)
         for tap in taps(frame, range(self.space - (self.unrolled.taps > 1))):
             *outer, first = (
-                start * sizes[f"stride{axis}"]
-                - sizes[f"before{axis}"]
-                + sizes[f"dilation{axis}"] * tap.get(axis, 0)
-                for axis, start in enumerate(at[1:])
+                start * sizes[f"stride{a}"] - sizes[f"before{a}"] + sizes[f"dilation{a}"] * tap.get(a, 0)
+                for a, start in enumerate(at[1:])
             )
             inside = frame.code.constant(1, BOOL)
             for position, size in zip(outer, x.shape[1:], strict=False):
                 inside &= position.within(size)
-            length = inside.select(x.shape[-2], 0)
-            for number, (column, _) in enumerate(columns):
-                source = x.at(at[0], *outer, first + column).if_inside((first + column).within(length), zeros)
-                table[count.value * len(columns) + number] = source.address
-            count.value += 1
-        return count.value
+            with frame.code.when(inside | (not self.skips_padding)):
+                entry, length = Pointer.at(end.value), inside.select(x.shape[-2], 0)
+                entry[0] = weights.value
+                for number, (column, _) in enumerate(columns, 1):
+                    source, is_real = x.at(at[0], *outer, first + column), (first + column).within(length)
+                    entry[number] = source.if_inside(is_real, zeros.pointer).address
+                end.value = (entry + 1 + len(columns)).address
+            weights.value += w.shape[-1] * (self.unrolled.taps * self.group * FLOAT32.itemsize)
+        return Pointer.at(end.value)
 
-    def _sums(self, frame: Frame, table: Pointer, count: Value, strip: Strip) -> list[Value]:
-        (x, w, *_), columns, group = frame.views, shared_lines(self.unrolled, self.width), self.group
+    def _sums(self, frame: Frame, table: Pointer, end: Pointer, strip: Strip) -> list[Value]:
+        x, columns, group = frame.views[0], shared_lines(self.unrolled, self.width), self.group
         sums = [Variable(frame.code.constant(0, FLOAT32).spread(self.lanes)) for _ in range(self.width)]
-        for turn in frame.code.range(0, count):
+        for entry in map(Pointer.at, frame.code.range(table.address, end.address, 8 * (1 + len(columns)))):
             for member in range(group):
-                rows = (
-                    (turn * self.unrolled.taps + tap) * group + member for tap in range(self.unrolled.taps)
+                start, spread = (
+                    Pointer.at(entry[0], FLOAT32) + strip.start,
+                    [n // group * group + member for n in range(self.lanes)],
                 )
-                weights = [(w.pointer + (row * w.shape[-1] + strip.start)).load(strip) for row in rows]
-                for number, (_, users) in enumerate(columns):
-                    source = Pointer.at(table[turn * len(columns) + number], x.pointer.dtype) + strip.start
-                    element = source.load(strip).shuffle(
-                        [lane // group * group + member for lane in range(self.lanes)]
+                weights = [
+                    (start + x.shape[-1] * (tap * group + member)).load(strip)
+                    for tap in range(self.unrolled.taps)
+                ]
+                for number, (_, users) in enumerate(columns, 1):
+                    element = (
+                        (Pointer.at(entry[number], x.pointer.dtype) + strip.start).load(strip).shuffle(spread)
                     )
                     for user, tap in users:
                         sums[user].value = element.times_plus(weights[tap], sums[user].value)
@@ -169,7 +182,9 @@ def depthwise_step(node: Node, depthwise: Depthwise) -> Step:
     unrolled = Slide(0, last.taps if last.taps <= _MOST_UNROLLED else 1, last.stride, last.dilation)
     width = min(8, 7, key=lambda width: -typical(columns) % width)
     group, result = int(node.operands[1].shape[-2]), constants.formula(depthwise.result)
-    kernel = _Depthwise(result, len(slides), unrolled, width, group, lanes_for(tuned=True))
+    kernel = _Depthwise(
+        result, len(slides), unrolled, width, group, depthwise.is_finite, lanes_for(tuned=True)
+    )
     sizes = {"chunks": ceil_div(channels, _CHUNK)} | geometry(slides, range(len(slides)))
     work = node.output.size * (8 + 2 * group * math.prod(slide.taps for slide in slides))
     return Step(kernel, node.views, 0, product(lines) * sizes["chunks"], work, constants.bits, sizes, -1)

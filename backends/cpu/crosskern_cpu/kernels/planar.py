@@ -12,10 +12,10 @@ import numpy as np
 
 from crosskern.ir.expressions import operand
 from crosskern.ir.graph import Graph, Node, readers, sole_writers
-from crosskern.ir.primitives import Map, Pad, Window
+from crosskern.ir.lowering import padding
+from crosskern.ir.primitives import Map, Window
 from crosskern.ir.sizes import same, typical
 from crosskern.ir.views import View, transfer
-from crosskern.passes.copies import parts_of
 
 from ..steps import LARGE
 
@@ -57,9 +57,8 @@ def _in_planes(node: Node, target: View) -> Iterator[Node]:
     shape = [slide.before + size + slide.after for slide, size in zip(window.slides, x.shape, strict=True)]
     if not all(map(same, shape, x.shape)):
         padded, zero = View.new(shape, x.dtype, x.order), View.constant(np.zeros((), x.dtype))
-        yield from parts_of(
-            Node(Pad(tuple(s.before for s in window.slides)), (x, zero), padded, node.origins)
-        )
+        copies = padding(node, x, zero, tuple(slide.before for slide in window.slides), padded)
+        yield from (copy for copy in copies if not same(copy.output.size, 0))
         x = padded
     views, total = list(extras), None
     for tap in itertools.product(*(range(slide.taps) for slide in window.slides[:-1])):

@@ -59,6 +59,8 @@ class Packed(Fusible):
 def _choose_tile(rows: Size, columns: Size, dot: Dot) -> Tile:
     """The tile that fills the registers, and of those that waste few columns, the widest."""
     lanes, accumulators = host().vector_bytes // dot.total.itemsize, host().registers * 3 // 4
+    if same(rows, 1) and is_fixed(columns):  # each weight is used once, so the tile needs only enough sums
+        return Tile(1, min(8, 4, 2, 1, key=lambda v: ceil_div(int(columns), v * lanes) * max(v, 4)), lanes, 1)
     usual, extra = accumulators // 6, bool(dot.bias)  # with a bias, each row has one more sum
     # With 16 registers, four rows of three vectors leave none for a product that is not added at once.
     widths = [*range(usual, 0, -1), *([3] if usual < 3 and dot.adds_in_place else [])]
@@ -296,7 +298,8 @@ class _Product:
             for k in code.range(*run):
                 weights = panel + (done.value + k) * tile.columns
                 vectors = [(weights + number * tile.lanes).load(strip) for number in range(tile.vectors)]
-                (upcoming + (done.value + k) * line).prefetch()
+                if tile.rows > 1:  # or else the weights are one stream, which the processor foresees
+                    (upcoming + (done.value + k) * line).prefetch()
                 for source, row in zip(sources, sums, strict=True):
                     element = source[k].spread(tile.lanes)
                     for vector, total in zip([*vectors, *biases], row, strict=True):

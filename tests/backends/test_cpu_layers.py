@@ -1,6 +1,7 @@
 """Layers that the cpu backend has a way of its own for. Each test also sees that it takes that way."""
 
 import math
+import platform
 
 import numpy as np
 import pytest
@@ -221,5 +222,19 @@ def test_attention_copies_keys_that_lie_apart():
         q, k, v = (x[:, :, part].transpose(0, 2, 1, 3) for part in range(3))
         return ops.attention(q, k, v)
 
-    steps = compiled(attend, values(1, 131, 3, 2, 20), compare=close)
+    steps = compiled(attend, values(1, 203, 3, 2, 20), compare=close)
     assert names(steps) == ["Map", "Map", "Attention"]
+
+
+@pytest.mark.parametrize("group", [1, 16])
+def test_only_fast_math_takes_subnormal_weights_as_zero(group):
+    w, x = np.full((16, 16 // group, 1, 2), 2.0**-130, "float32"), np.ones((1, 30, 31, 16), "float32")
+
+    def layer(x):
+        return ops.conv(x, w, group=group, layout="NHWC")
+
+    fast, strict = (ck.compile(layer, backend="cpu", math=math)(x) for math in ("fast", "strict"))
+    assert_equal(strict, np.full((1, 30, 30, 16), w[0].sum()))
+    may_flush = platform.machine() in ("x86_64", "AMD64") and jit.host().converts_half
+    assert_equal(fast, strict * (not may_flush))
+    assert ops.mul(strict, floats(1), backend="cpu").all() and (w * 1).all()  # each thread has its mode back

@@ -20,6 +20,8 @@ import crosskern_cpu
 from crosskern import ops
 from crosskern.ir.cache_files import PREFIX
 from crosskern_cpu import jit, sources, store
+from crosskern_cpu.kernels import product
+from crosskern_cpu.machine import Host
 from crosskern_cpu.program import CpuProgram
 from examples.kernels import histogram, matmul
 from tests.arrays import values
@@ -185,7 +187,7 @@ def test_an_emitter_runs_no_code_that_its_key_leaves_out(monkeypatch):
     ran = {}
 
     def watch(identity, emit, *emitters):
-        if (kernel := (*emitters, *identity.split("(")[1:2])) not in ran:
+        if (kernel := (*emitters, *identity.split("(")[1:2], "on_units=True" in identity)) not in ran:
             ran[kernel] = modules_run_by(emit, ir.Module(), "kernel")
             assert ran[kernel] <= sources.dependencies(emit.__module__, *emitters), kernel
         return ""
@@ -198,8 +200,12 @@ def test_an_emitter_runs_no_code_that_its_key_leaves_out(monkeypatch):
         (lambda x: (ops.softmax(x), ops.cumsum(x, 1), *ops.topk(x, 9), ops.gather(x, np.array([1, 0]))), x),
         (lambda x: (ops.attention(x, x, x), ops.attention(x[:, :, :1], x, x)), values(1, 4, 128, 64)),
         (lambda x: ops.non_max_suppression(x, values(1, 1, 9), 3, 0.5), values(1, 9, 4)),
+        (lambda x: ops.relu(ops.conv(x, w[:, :1], group=32)) + 1, x),
+        (lambda x: ops.scatter_nd(x, np.array([[1], [1]]), x, reduction="add"), x),
+        (lambda x: ops.matmul_integer(x, values(64, 32, dtype="int8")), values(32, 64, dtype="uint8")),
         (lambda x: (matmul(x, x), histogram(x, bins=4, low=0, high=1)), values(4, 4)),
     ]
+    monkeypatch.setattr(product, "host", lambda: Host("AMX", 64, 32, True, "vpdpbusd", has_amx=True))
     monkeypatch.setattr(jit, "key_of", watch)
     monkeypatch.setattr(
         CpuProgram, "__post_init__", mock.Mock(side_effect=InterruptedError)

@@ -252,11 +252,20 @@ def test_the_products_are_exact_without_vnni(name, features):
         ("aarch64-unknown-linux-gnu", "+i8mm", Host("NEON", 16, 32, True, "usdot"), r"usdot\s+v\d+\.4s"),
         ("x86_64-unknown-linux-gnu", "+avx2", Host("AVX2", 32, 16, False, "pmaddwd"), r"vpmaddwd.*ymm"),
         ("x86_64-unknown-linux-gnu", "+avxvnni", Host("AVX2", 32, 16, False, "vpdpbusd"), r"vpdpbusd.*ymm"),
+        (
+            "x86_64-unknown-linux-gnu",
+            "+avx512bw,+amx-int8",
+            Host("AMX", 64, 32, True, "vpdpbusd", True),
+            "tdpbusd",
+        ),
     ],
 )
 def test_the_product_compiles_for_other_processors(triple, features, host, instruction, monkeypatch):
+    if host.has_amx and platform.machine() not in ("x86_64", "AMD64"):
+        pytest.skip("LLVM reads inline assembly only for its own architecture")
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
+    binding.initialize_native_asmparser()
     machine = binding.Target.from_triple(triple).create_target_machine(features=features)
     listings = []
 

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -47,6 +48,7 @@ from .kernels.winograd import FromTiles, ToTiles, lower_winograd, suits_winograd
 from .program import CpuProgram
 from .quick import with_quick_functions
 from .steps import Step
+from .subnormals import would_be_slowed
 from .threads import runtime_key
 
 CALLS_BEFORE_SPECIALIZING = 16
@@ -57,8 +59,14 @@ def fuses_attention(cpu: backend.Backend, node: Node) -> bool:
 
 
 def lower(cpu: backend.Backend, node: Node, fast: bool) -> Iterator[Node]:
-    tuned = cpu.tunes(operations(node))
     node = with_quick_functions(node) if fast else node
+    for part in _lowered(node, cpu.tunes(operations(node)), fast):
+        if fast and isinstance(part.primitive, Packed | Depthwise) and would_be_slowed(node):
+            part = replace(part, primitive=replace(part.primitive, flushes=True))
+        yield part
+
+
+def _lowered(node: Node, tuned: bool, fast: bool) -> Iterator[Node]:
     match node.primitive:
         case Window(weighted=True) | Conv() as window if tuned and suits_depthwise(node):
             yield from lower_depthwise(node, window)
@@ -119,9 +127,9 @@ def step_for(cpu: backend.Backend, node: Node, threads: int) -> Step:
         case Map() as primitive:
             return map_step(node, primitive, tuned)
         case Packed() as primitive:
-            return product_step(node, primitive, threads)
+            return replace(product_step(node, primitive, threads), flushes=primitive.flushes)
         case Depthwise() as primitive:
-            return depthwise_step(node, primitive)
+            return replace(depthwise_step(node, primitive), flushes=primitive.flushes)
         case Stage() as primitive:
             return stage_step(node, primitive)
         case Staged() as primitive:

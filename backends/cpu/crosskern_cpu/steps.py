@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Protocol, TypeAlias
 
@@ -23,6 +24,7 @@ from crosskern.ir.views import Buffer, View
 from . import jit, scalars
 from .access import Pointer, Strip
 from .code import Code, Like, Value, Variable, joined
+from .subnormals import flushed
 
 MOST_KERNELS = 2048  # machine code is never freed, so past this no kernel is specialised on a window
 _MOST_SPECIALIZED = 64  # kernels, after which a program that meets ever new shapes stops compiling for them
@@ -65,6 +67,7 @@ class Step:
     lane_axis: int | None = None  # if set, the code is specialised on a stride of 1 along it, and on any of 0
     may_specialize: bool = False  # whether the code gains from being specialised on every size that is fixed
     unspecialized: int | None = None  # the number of a view whose strides of 0 are data all the same
+    flushes: bool = False  # whether it takes subnormal numbers as zero
 
     @property
     def specializes(self) -> bool:
@@ -82,10 +85,11 @@ class Step:
 
         def emit(module: ir.Module, name: str) -> None:
             code = Code(module, name, 4)
-            self.kernel.emit(Frame(code, *variant[1:], len(self.constants)))
+            with flushed(code) if self.flushes else nullcontext():
+                self.kernel.emit(Frame(code, *variant[1:], len(self.constants)))
             code.finish()
 
-        return jit.key_of(repr(variant), emit, type(self.kernel).__module__)
+        return jit.key_of(repr((*variant, self.flushes)), emit, type(self.kernel).__module__)
 
     def _variant(self, specialize: bool) -> tuple[Kernel, list[StaticView], dict[str, int | None]]:
         """All that the code depends on."""

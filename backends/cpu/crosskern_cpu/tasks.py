@@ -3,15 +3,16 @@
 import math
 
 _PANEL_BUDGET = 256 * 1024  # bytes of panels that a task goes through for each tile of rows: they stay in L2
-_TASKS_PER_THREAD = 16
+_LEAST_TASKS, _TASKS_PER_THREAD = 3, 16
 FEW_QUERIES = 8  # queries, which would leave most lanes idle
 TILE_ROWS = 6  # of a packed product, where fewer rows are streamed
 TILES = 44  # of rows, in a task: their totals lie on the stack
 
 
-def panel_span(panels: int, panel_bytes: int) -> int:
-    """Panels in a task: as many as the budget allows, and about as many in each."""
-    spans = max(math.ceil(panels / max(_PANEL_BUDGET // max(panel_bytes, 1), 1)), 1)
+def panel_span(panels: int, panel_bytes: int, tiles: int, threads: int) -> int:
+    """Panels in a task: as many as the budget allows, unless the tiles of rows are too few to share out."""
+    spans = math.ceil(panels / max(_PANEL_BUDGET // max(panel_bytes, 1), 1))
+    spans = max(spans, math.ceil(_LEAST_TASKS * threads / max(tiles, 1)) if threads > 1 else 1)
     return max(math.ceil(panels / spans), 1)
 
 

@@ -24,7 +24,7 @@ from ..tasks import FEW_QUERIES, attention_tasks
 from .decoding import DEEPEST, KEYS, FewQueries, Softmax
 
 _WIDENED = 32  # keys in a block of float16
-_LEAST_GATHERED = 64  # keys
+_LEAST_GATHERED = 192  # keys
 _MOST_MEMBERS = 4  # heads that `FewQueries` takes at once
 
 

@@ -39,6 +39,7 @@ class Depthwise(Fusible):
 
     slides: tuple[Slide, ...]
     is_finite: bool  # whether the weights are known to be, so that lines of padding add nothing
+    flushes: bool = False  # subnormal numbers
     own: ClassVar[int] = 2
 
 

@@ -9,8 +9,8 @@ from crosskern.ir.dtypes import INT32, DType, working
 from crosskern.ir.expressions import Expr
 from crosskern.ir.views import View
 
+from .. import jit
 from ..code import Value, llvm_type
-from ..jit import host
 from ..machine import ByteDot
 
 _INT16: DType = np.dtype("int16")
@@ -44,7 +44,7 @@ class Dot:
                 return Dot(left, right, INT32, instruction)
             case "udot":
                 return Dot(left, left, INT32, instruction)
-            case "pmaddwd" if host().vector_bytes > 16 and _has_seven_bits(weights):
+            case "pmaddwd" if jit.host().vector_bytes > 16 and _has_seven_bits(weights):
                 return Dot(left, right, INT32, "pmaddubsw")
             case "pmaddwd":
                 return Dot(_INT16, _INT16, INT32, instruction)

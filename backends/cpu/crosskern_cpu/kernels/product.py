@@ -53,6 +53,7 @@ class Packed(Fusible):
     slides: tuple[Slide, ...]
     tile: Tile
     dot: Dot
+    flushes: bool = False  # subnormal numbers
     own: ClassVar[int] = 2
 
 
@@ -312,7 +313,8 @@ def product_step(node: Node, packed: Packed, threads: int) -> Step:
     views = merge_axes([*node.operands, node.output], node.output.rank - 2)
     *batch, rows, columns = views[-1].shape
     panels, total_depth, width = views[1].shape[-3:]
-    span = derived(panel_span, panels, total_depth * width * views[1].dtype.itemsize)
+    tiles = product(batch) * ceil_div(rows, packed.tile.rows)
+    span = derived(panel_span, panels, total_depth * width * views[1].dtype.itemsize, tiles, threads)
     spans = (panels + span - 1) // span
     depth, per_block = views[0].shape[-1] // packed.dot.depth, product(batch) * spans
     # Against weights smaller than its rows, a thread keeps to the rows that it has from the step before.

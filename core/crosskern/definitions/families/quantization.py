@@ -42,16 +42,13 @@ _Whole = Annotated[View, Takes((*_INTEGERS, INT32))]
 
 LEAST_PACKED = 1024  # elements: a smaller weight is dequantized ahead
 _PART, _MOST_PARTS = 2048, 128  # how a tensor is shared out in the search for its range
-
-
-def _in_low_bits(whole: Expr) -> Expr:
-    """A saturating cast would take a CPU one lane at a time."""
-    return (whole + 1.5 * 2**23).bits_as(INT32)
+# A sum with it has an integer in its low bits. A saturating cast would take a CPU one lane at a time.
+_LOW_BITS = 1.5 * 2**23
 
 
 def as_integer(whole: Expr) -> Expr:
     """A whole float32 below 2**22 in size, as an int32."""
-    return _in_low_bits(whole) - 0x4B400000
+    return (whole + _LOW_BITS).bits_as(INT32) - 0x4B400000
 
 
 def saturated(value: Expr, zero_point: Expr, within: DType | None = None) -> Expr:
@@ -61,11 +58,16 @@ def saturated(value: Expr, zero_point: Expr, within: DType | None = None) -> Exp
         bounded = minimum(maximum(value.cast(FLOAT32).apply("round"), -(2.0**33)), 2.0**33)
         exact = minimum(maximum(bounded.cast(INT64) + zero_point.cast(INT64), least), most)
         return select(value.equals(value), exact, 0).cast(zero_point.dtype)
-    whole = value.apply("round").cast(FLOAT32) + zero_point.cast(FLOAT32)
-    low, high = whole.like(least), whole.like(most)
-    whole = select(whole < low, low, whole)
-    whole = select(high < whole, high, whole)
-    return select(whole.equals(whole), _in_low_bits(whole), 0).cast(zero_point.dtype)
+    steps, zero = value.cast(working(value.dtype)), zero_point.cast(working(value.dtype))
+    low, high = zero.like(least) - zero, zero.like(most) - zero
+    steps = select(steps.equals(steps), steps, -zero) if least else steps
+    steps = select(low < steps, steps, low)  # which a NaN is not
+    steps = select(high < steps, high, steps)
+    return (
+        (steps.apply("round").cast(FLOAT32) + (zero.cast(FLOAT32) + _LOW_BITS))
+        .bits_as(INT32)
+        .cast(zero_point.dtype)
+    )
 
 
 def as_table(name: str, parameter: View, x: View, axis: int, block_size: int) -> View:

@@ -17,7 +17,7 @@ from crosskern.ir.primitives import Map, Window
 from crosskern.ir.sizes import same, typical
 from crosskern.ir.views import View, transfer
 
-from ..steps import LARGE
+from .steps import LARGE
 
 _MOST_TAPS = 25
 _NARROWEST = 16

@@ -1,0 +1,41 @@
+"""Under fast math, a layer with subnormal weights takes subnormal numbers as zero, as a GPU does.
+
+Training can leave a quarter of a layer's weights so small, and Intel's processors then take 40 times as long.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+from llvmlite import ir
+
+from crosskern.ir.dtypes import FLOAT32, INT32
+from crosskern.ir.graph import Node
+
+from .access import Pointer
+from .code import Code
+from .jit import host
+from .machine import processor
+
+_SAMPLE = 4093  # elements of each constant, at least: a few subnormal ones cost little
+_AS_ZERO = 0x8040  # the bits of MXCSR for results and for operands
+
+
+def would_be_slowed(node: Node) -> bool:
+    # Without instructions for float16, its conversion goes through subnormal numbers.
+    if not (processor().triple.startswith("x86_64") and host().converts_half):
+        return False
+    constants = (view.buffer.data for view in node.operands if view.dtype == FLOAT32)
+    sizes = (abs(data[:: data.size // _SAMPLE | 1]) for data in constants if data is not None)
+    return any(np.any((size > 0) & (size < np.finfo(FLOAT32).tiny)) for size in sizes)
+
+
+@contextmanager
+def flushed(code: Code) -> Iterator[None]:
+    """The thread gets its own mode back afterwards."""
+    modes = Pointer.on_stack(code, INT32, 2)
+    code.call("llvm.x86.sse.stmxcsr", ir.VoidType(), [modes.llvm])
+    modes[1] = modes[0] | _AS_ZERO
+    code.call("llvm.x86.sse.ldmxcsr", ir.VoidType(), [(modes + 1).llvm])
+    yield
+    code.call("llvm.x86.sse.ldmxcsr", ir.VoidType(), [modes.llvm])

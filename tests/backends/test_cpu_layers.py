@@ -238,3 +238,10 @@ def test_only_fast_math_takes_subnormal_weights_as_zero(group):
     may_flush = platform.machine() in ("x86_64", "AMD64") and jit.host().converts_half
     assert_equal(fast, strict * (not may_flush))
     assert ops.mul(strict, floats(1), backend="cpu").all() and (w * 1).all()  # each thread has its mode back
+
+
+def test_a_quick_sigmoid_keeps_its_digits_in_the_tail():
+    x = np.linspace(-85, 20, 400001, dtype="float32")
+    exact = 1 / (1 + np.exp(-x.astype("float64")))
+    units = abs(ck.compile(ops.sigmoid, backend="cpu")(x) - exact) / np.spacing(floats(exact))
+    assert np.all(units <= 3 + abs(x) / 4), (units - abs(x) / 4).max()

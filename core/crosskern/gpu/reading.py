@@ -14,7 +14,8 @@ from ..language.numbers import mapped, rebuilt
 from ..language.reader import Reader
 from ..language.writer import Value, parameter
 from .dispatch import Kernel
-from .extras import Fused, Strided
+from .extras import Strided
+from .fused import Fused
 
 _routine = cache(source.read)
 

@@ -7,7 +7,6 @@ from ...ir.code import quad
 from ...ir.dtypes import FLOAT32
 from ...lang import barrier
 from ..extras import (
-    Fused,
     Int,
     Place,
     Scalar,
@@ -15,7 +14,6 @@ from ..extras import (
     Strided,
     as_quad,
     constant,
-    each,
     lanes_of,
     loose_exp,
     loose_max,
@@ -26,6 +24,7 @@ from ..extras import (
     unravel,
     workgroup,
 )
+from ..fused import Fused, each
 
 QUERIES = 32  # in a workgroup
 SLICES = 4  # of threads, which share out the keys

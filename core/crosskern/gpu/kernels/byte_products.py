@@ -9,7 +9,6 @@ from ...ir.code import quad
 from ...ir.dtypes import FLOAT32, INT32, UINT32
 from ...lang import barrier
 from ..extras import (
-    Fused,
     Int,
     Place,
     Scalar,
@@ -18,7 +17,6 @@ from ..extras import (
     bits_of,
     byte_dot,
     constant,
-    each,
     float_of,
     lanes_of,
     muladd,
@@ -29,6 +27,7 @@ from ..extras import (
     unravel,
     workgroup,
 )
+from ..fused import Fused, each
 from ..tiles import ByteTile
 from .elementwise import thread_number
 from .products import store_all

@@ -6,20 +6,8 @@ import numpy as np
 
 from ...lang import barrier
 from ..dispatch import THREADS
-from ..extras import (
-    Fused,
-    Int,
-    Place,
-    Strided,
-    atomic,
-    each,
-    fault,
-    shared,
-    thread,
-    unravel,
-    within,
-    workgroup,
-)
+from ..extras import Int, Place, Strided, atomic, fault, shared, thread, unravel, within, workgroup
+from ..fused import Fused, each
 
 
 def strip_at(number: Int, shape: Sequence[Int], strips: Int, lanes: int) -> Place:

@@ -15,7 +15,6 @@ from ..extras import (
     SharedLanes,
     Strided,
     constant,
-    each,
     fault,
     muladd,
     shared_view,
@@ -24,6 +23,7 @@ from ..extras import (
     within,
     workgroup,
 )
+from ..fused import each
 from .elementwise import thread_number
 
 RUN = 4  # quads of weights that a thread has under way at once

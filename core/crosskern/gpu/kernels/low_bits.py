@@ -7,7 +7,6 @@ from ...ir.code import quad
 from ...ir.dtypes import FLOAT32, INT32, UINT32
 from ...lang import barrier
 from ..extras import (
-    Fused,
     Int,
     Place,
     Scalar,
@@ -15,7 +14,6 @@ from ..extras import (
     Strided,
     as_quad,
     constant,
-    each,
     float_of,
     lanes_of,
     muladd,
@@ -24,6 +22,7 @@ from ..extras import (
     unravel,
     workgroup,
 )
+from ..fused import Fused, each
 from ..tiles import Tile
 from .elementwise import thread_number
 from .products import Loader, in_tiles

@@ -7,7 +7,6 @@ from typing import Any
 from ...ir.dtypes import FLOAT32, UINT32
 from ...lang import barrier
 from ..extras import (
-    Fused,
     Int,
     Place,
     Scalar,
@@ -21,6 +20,7 @@ from ..extras import (
     unravel,
     workgroup,
 )
+from ..fused import Fused
 from .attention import counted, is_zeroed, weight
 from .matrix_units import CHUNK, SIDE, WARP, Panel, Units, hand_over, own_corner, staging_words, zeros
 

@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from ...ir.dtypes import UINT32
-from ..extras import Fused, Int, Strided, each, shared, thread, unravel, workgroup
+from ..extras import Int, Strided, shared, thread, unravel, workgroup
+from ..fused import Fused, each
 from ..tiles import MatrixTile
 from .low_bits import lifted, shift_of
 from .matrix_units import CHUNK, SIDE, WARP, Panel, Units, hand_over, zeros

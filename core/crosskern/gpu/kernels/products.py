@@ -9,14 +9,12 @@ from ...ir.dtypes import DType, working
 from ...ir.primitives import Slide
 from ...lang import barrier
 from ..extras import (
-    Fused,
     Int,
     Place,
     Scalar,
     Strided,
     Strip,
     constant,
-    each,
     every,
     lanes_of,
     muladd,
@@ -27,6 +25,7 @@ from ..extras import (
     within,
     workgroup,
 )
+from ..fused import Fused, each
 from ..tiles import Tile
 from .elementwise import thread_number
 

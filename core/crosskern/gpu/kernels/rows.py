@@ -4,21 +4,8 @@ from collections.abc import Sequence
 
 from ...lang import barrier
 from ..dispatch import THREADS
-from ..extras import (
-    Fused,
-    Int,
-    Place,
-    Strided,
-    Strip,
-    each,
-    fold,
-    neutral,
-    select,
-    shared,
-    thread,
-    unravel,
-    workgroup,
-)
+from ..extras import Int, Place, Strided, Strip, fold, neutral, select, shared, thread, unravel, workgroup
+from ..fused import Fused, each
 from .elementwise import thread_number
 
 _RUN = 256  # terms that a thread folds apart from its total, which keeps the error of a long sum small

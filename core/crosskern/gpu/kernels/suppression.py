@@ -3,7 +3,8 @@
 from ...ir.dtypes import INT32
 from ...lang import barrier
 from ..dispatch import THREADS
-from ..extras import Fused, Int, Scalar, Strided, atomic, shared, thread, unravel, workgroup
+from ..extras import Int, Scalar, Strided, atomic, shared, thread, unravel, workgroup
+from ..fused import Fused
 from .elementwise import thread_number
 
 DROPPED, KEPT, WAITING = range(3)

@@ -14,7 +14,6 @@ from ...ir.dtypes import FLOAT32
 from ...lang import barrier
 from ..dispatch import THREADS
 from ..extras import (
-    Fused,
     Int,
     Place,
     Scalar,
@@ -22,7 +21,6 @@ from ..extras import (
     Strided,
     as_quad,
     constant,
-    each,
     lanes_of,
     loose_max,
     muladd,
@@ -32,6 +30,7 @@ from ..extras import (
     unravel,
     workgroup,
 )
+from ..fused import Fused, each
 from .attention import is_zeroed, weight
 
 TEAM = 16  # threads

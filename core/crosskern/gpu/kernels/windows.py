@@ -10,13 +10,11 @@ import numpy as np
 from ...ir.primitives import Slide
 from ...lang import barrier
 from ..extras import (
-    Fused,
     Int,
     Place,
     Scalar,
     Strided,
     Strip,
-    each,
     every,
     fold,
     loose_max,
@@ -26,6 +24,7 @@ from ..extras import (
     unravel,
     within,
 )
+from ..fused import Fused, each
 from .elementwise import strip_at, thread_number
 
 

@@ -9,7 +9,7 @@ from ...ir.sizes import Size, ceil_div, divisible, product, same, smaller, typic
 from ...ir.views import View, as_loops, in_output_order
 from ..device import Device
 from ..dispatch import THREADS, Dispatch, Launch, is_vectorial, per_shape
-from ..extras import is_long
+from ..fused import is_long
 from ..kernels import elementwise
 from ..kernels.rows import reduce
 

@@ -13,7 +13,7 @@ from ...ir.sizes import Size, ceil_div, divisible, product, same
 from ...ir.views import View, merge_axes
 from ..device import Device
 from ..dispatch import THREADS, Dispatch, Launch, is_vectorial, per_shape
-from ..extras import is_long
+from ..fused import is_long
 from ..kernels import products as kernels
 from ..kernels.matrix_products import matrix_product
 from ..kernels.matrix_units import CHUNK

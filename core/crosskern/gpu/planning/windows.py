@@ -9,7 +9,7 @@ from ...ir.primitives import Slide, Window
 from ...ir.sizes import Size, ceil_div, is_fixed, same, typical
 from ..device import Device
 from ..dispatch import Dispatch, Launch, is_vectorial
-from ..extras import is_long
+from ..fused import is_long
 from ..kernels import windows as kernels
 from .basics import thread_per_strip
 

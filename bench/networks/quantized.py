@@ -8,7 +8,6 @@ from types import SimpleNamespace
 from typing import Any
 
 import onnx
-import onnxruntime
 
 from bench.arrays import Feeds
 
@@ -52,6 +51,7 @@ def static(
 
 def optimised(model: onnx.ModelProto, level: str) -> onnx.ModelProto:
     """`level` is BASIC, EXTENDED or ALL. Without the blocked layout, which only some processors get."""
+    import onnxruntime  # which the other networks do without
 
     def write(source: Path, target: Path) -> None:
         options = onnxruntime.SessionOptions()

@@ -2,6 +2,7 @@
 
 import math
 import platform
+import re
 
 import numpy as np
 import pytest
@@ -76,14 +77,14 @@ def test_a_tile_runs_over_the_ends_of_lines_and_images(space, columns):
 
 def test_winograd_in_bands_serves_smaller_images_too(monkeypatch):
     monkeypatch.setattr(winograd, "usable_cores", lambda: 1)
-    w, b = values(16, 16, 3, 3), values(16)
+    w, b = values(19, 19, 3, 3), values(19)
     graph = GraphBuilder()
-    x = graph.input("x", ("batch", 16, "height", "width"))
+    x = graph.input("x", ("batch", 19, "height", "width"))
     graph.node("Add", graph.node("Conv", x, graph.initializer(w), graph.initializer(b), pads=[2, 1, 0, 1]), x)
     proto = graph.model("layer", "y", [None] * 4)
     model, exact = (ck.load(proto, backend=name) for name in (variants.register("cpu-tuned"), "reference"))
     for batch, *space in (1, 83, 90), (2, 41, 13), (1, 5, 2), (1, 1, 1):
-        x = values(batch, 16, *space)
+        x = values(batch, 19, *space)
         assert_close(model(x), exact(x), scale=500)
     assert len(model._executors[0].plans) == 1
     assert names(node.primitive for node in model._executors[0].plans[0].graph.nodes).count("ToTiles") > 2
@@ -245,3 +246,37 @@ def test_a_quick_sigmoid_keeps_its_digits_in_the_tail():
     exact = 1 / (1 + np.exp(-x.astype("float64")))
     units = abs(ck.compile(ops.sigmoid, backend="cpu")(x) - exact) / np.spacing(floats(exact))
     assert np.all(units <= 3 + abs(x) / 4), (units - abs(x) / 4).max()
+
+
+@pytest.mark.parametrize("width", [41, 121, 224])
+def test_a_mean_of_equal_numbers_is_that_number(width):
+    x = np.arange(256, dtype="float32")[:, None, None].repeat(width, 2)
+    compiled(lambda x: (ops.reduce_mean(x, [2]), ops.average_pool(x, kernel_shape=width)), x)
+    compiled(lambda x: ops.layer_normalization(x, np.ones(width, "float32"), epsilon=1e-12), x)
+
+
+def dead_filter(group):
+    w = np.random.default_rng(0).standard_normal((16, 16 // group, 1, 2), "float32")
+    w[3] *= np.float32(1e-39)
+    return lambda x: ops.conv(x * 100, w, group=group, layout="NHWC")
+
+
+@pytest.mark.parametrize(
+    ("function", "kernel"),
+    [
+        (dead_filter(1), "Product"),
+        (dead_filter(16), "Depthwise"),
+        (lambda x: ops.conv(x, values(40, 1, 3, 3), group=40, pads=1), "Map, Map"),
+        (lambda x: ops.resize(x, sizes=[1, 16, 51, 43], mode="linear", layout="NHWC"), "Gather"),
+        (lambda x: ops.scatter_nd(x[0], np.array([[2]] * 40), x[0], reduction="add"), "Accumulate"),
+    ],
+)
+def test_check_and_explain_see_what_really_runs(function, kernel):
+    x = np.random.default_rng(0).standard_normal((1, 40, 31, 16), "float32")
+    model = ck.compile(function, backend="cpu")
+    assert ck.check(model, [x], backends=["cpu"]).ok
+    explanation = str(model.explain({"x": x}))
+    assert kernel in explanation
+    assert not re.search(
+        "writes.*constants|Depthwise" if "Map" in kernel else "writes.*constants", explanation
+    )

@@ -36,7 +36,7 @@ SHADERS = [
 ]
 WEBGPU = "webgpu and not baseline and not finite"
 NO_GPU = "not webgpu and not opencl"
-DECODING = "tests/backends/test_cpu_decoding.py"
+DECODING, LAYERS = "tests/backends/test_cpu_decoding.py", "tests/backends/test_cpu_layers.py"
 LOOPS, PLANS = "tests/runtime/test_native_loops.py", "tests/runtime/test_plan_cache.py"
 BYTES = "(cpu-tuned and (integer or qlinear)) or rows_that_bytes"
 
@@ -54,7 +54,7 @@ PLATFORMS = {
     "arm": Platform(
         partial(emulators.arm, "neoverse-n1"),
         "cpu=with udot",
-        [*CASES, DECODING, LOOPS],
+        [*CASES, DECODING, LAYERS, LOOPS],
         f"(cpu or native_loops) and {NO_GPU}",
         61,
     ),
@@ -64,7 +64,7 @@ PLATFORMS = {
     "windows": Platform(
         emulators.windows,
         "cpu=",
-        [*CASES, *NUMBERS, DECODING, LOOPS, PLANS, "tests/platforms/test_libm.py"],
+        [*CASES, *NUMBERS, DECODING, LAYERS, LOOPS, PLANS, "tests/platforms/test_libm.py"],
         f"(cpu and not avx2) or (native_loops or plan_cache) and {NO_GPU}",
         15,
     ),

@@ -11,10 +11,10 @@ from dataclasses import replace
 import numpy as np
 
 from crosskern.ir.expressions import operand
-from crosskern.ir.graph import Graph, Node, readers, sole_writers
+from crosskern.ir.graph import Graph, Node, joined_origins, readers, sole_writers
 from crosskern.ir.lowering import padding
 from crosskern.ir.primitives import Map, Window
-from crosskern.ir.sizes import same, typical
+from crosskern.ir.sizes import larger, same, typical
 from crosskern.ir.views import View, transfer
 
 from .steps import LARGE
@@ -24,37 +24,45 @@ _NARROWEST = 16
 
 
 def keep_planes(graph: Graph) -> Graph:
+    """Lets such a window write NCHW itself, in place of the copy that follows it."""
     reading, makers = readers(graph.nodes), sole_writers(graph)
     nodes, absorbed = list[Node](), set[Node]()
     for node in graph.nodes:
         copies = reading[node.output.buffer] if node.output.buffer in makers else set()
-        if len(copies) == 1 and (target := _planar_target(node, *copies)):
+        if len(copies) == 1 and (joined := _with_copy(node, *copies)) and is_planar(joined):
             absorbed |= copies
-            nodes += _in_planes(node, target)
-        elif node not in absorbed:
+            node = joined
+        if node not in absorbed:
             nodes.append(node)
     return replace(graph, nodes=tuple(nodes))
 
 
-def _planar_target(node: Node, copy: Node) -> View | None:
-    """Where the copy puts the window's outputs, if it only takes them back to the input's layout."""
-    window = node.primitive
-    if not (isinstance(window, Window) and window.weighted and node.output.rank > 2):
+def _with_copy(node: Node, copy: Node) -> Node | None:
+    is_copy = isinstance(copy.primitive, Map) and copy.primitive.result.op == "operand"
+    if not (
+        isinstance(node.primitive, Window) and is_copy and all(v.is_whole for v in (node.output, *copy.views))
+    ):
         return None
-    if not (isinstance(copy.primitive, Map) and copy.primitive.result.op == "operand"):
-        return None
-    x, [read], taps = node.operands[0], copy.operands, math.prod(slide.taps for slide in window.slides)
-    is_large = typical(node.output.size) >= LARGE and typical(node.output.shape[-2]) >= _NARROWEST
-    if not (is_large and 0 < taps <= _MOST_TAPS and window.slides[-2].stride == 1 and same(x.strides[-2], 1)):
-        return None
-    target = read.is_whole and node.output.is_whole and transfer(copy.output, read, node.output)
-    return target if target and same(target.strides[-2], 1) and copy.output.is_whole else None
+    target = transfer(copy.output, copy.operands[0], node.output)
+    return replace(node, output=target, origins=joined_origins([node, copy])) if target else None
 
 
-def _in_planes(node: Node, target: View) -> Iterator[Node]:
-    window, (x, w, *extras) = node.primitive, node.operands
-    assert isinstance(window, Window)
-    shape = [slide.before + size + slide.after for slide, size in zip(window.slides, x.shape, strict=True)]
+def is_planar(node: Node) -> bool:
+    window, x, output = node.primitive, node.operands[0], node.output
+    if not (isinstance(window, Window) and window.weighted and output.rank > 2):
+        return False
+    is_small = 0 < math.prod(slide.taps for slide in window.slides) <= _MOST_TAPS
+    is_large = typical(output.size) >= LARGE and typical(output.shape[-2]) >= _NARROWEST
+    has_runs = window.slides[-2].stride == 1 and same(x.strides[-2], 1) and same(output.strides[-2], 1)
+    return is_small and is_large and has_runs and all(slide.before >= 0 for slide in window.slides)
+
+
+def lower_planar(node: Node, window: Window) -> Iterator[Node]:
+    (x, w, *extras), target = node.operands, node.output
+    reaches = ((s.outputs - 1) * s.stride + (s.taps - 1) * s.dilation + 1 for s in window.slides)
+    shape = [
+        larger(s.before + size, reach) for s, size, reach in zip(window.slides, x.shape, reaches, strict=True)
+    ]
     if not all(map(same, shape, x.shape)):
         padded, zero = View.new(shape, x.dtype, x.order), View.constant(np.zeros((), x.dtype))
         copies = padding(node, x, zero, tuple(slide.before for slide in window.slides), padded)

@@ -13,6 +13,7 @@ from crosskern.ir.lowering import operations, with_channels_innermost
 from crosskern.ir.primitives import (
     Accumulate,
     Attention,
+    Blend,
     Conv,
     Gather,
     Iota,
@@ -35,7 +36,7 @@ from .kernels.codes import Stage, stage_step
 from .kernels.custom import custom_step
 from .kernels.depthwise import Depthwise, depthwise_step, lower_depthwise, suits_depthwise
 from .kernels.elementwise import iota_step, lower_map, map_step
-from .kernels.indexed import Blend, gather_step, scatter_step
+from .kernels.indexed import gather_step, scatter_step
 from .kernels.product import Packed, lower_product, product_step
 from .kernels.quantized import Staged, lower_quantized, quantized_step
 from .kernels.reduce import reduce_step
@@ -45,6 +46,7 @@ from .kernels.suppress import suppress_step
 from .kernels.unrolled_window import can_unroll, unrolled_window_step
 from .kernels.window import window_step
 from .kernels.winograd import FromTiles, ToTiles, lower_winograd, suits_winograd, transform_step
+from .planar import is_planar, lower_planar
 from .program import CpuProgram
 from .quick import with_quick_functions
 from .steps import Step
@@ -68,6 +70,8 @@ def lower(cpu: backend.Backend, node: Node, fast: bool) -> Iterator[Node]:
 
 def _lowered(node: Node, tuned: bool, fast: bool) -> Iterator[Node]:
     match node.primitive:
+        case Window() as window if is_planar(node):
+            yield from lower_planar(node, window)
         case Window(weighted=True) | Conv() as window if tuned and suits_depthwise(node):
             yield from lower_depthwise(node, window)
         case Conv() as conv if fast and tuned and suits_winograd(node, conv):

@@ -31,8 +31,6 @@ def with_quick_functions(node: Node) -> Node:
 def _quickened(expr: Expr, *arguments: Expr) -> Expr:
     if working(expr.dtype) == FLOAT32:
         match expr.op, arguments:
-            case "div", (value, Expr("constant", value=divisor)) if 2**-8 < abs(divisor) < 2**8:
-                return value * float(1 / divisor)
             case "add", (term, Expr("constant", value=1)) | (Expr("constant", value=1), term):
                 return _in_sum(term) + 1
             case "add", (Expr("mul", _, (term, Expr("constant", value=0.5))), Expr("constant", value=0.5)):
@@ -42,7 +40,15 @@ def _quickened(expr: Expr, *arguments: Expr) -> Expr:
 
 def _in_sum(term: Expr) -> Expr:
     quick = {"exp": _exp, "erf": _erf, "tanh": _tanh}.get(term.op)
-    return quick(term.arguments[0].cast(FLOAT32)).held_as(term.dtype) if quick else term
+    return quick(_without_division(term.arguments[0]).cast(FLOAT32)).held_as(term.dtype) if quick else term
+
+
+def _without_division(argument: Expr) -> Expr:
+    """As by the root of 2 in a GELU. An "exact_div" stays."""
+    match argument:
+        case Expr("div", _, (value, Expr("constant", value=divisor))) if 2**-8 < abs(divisor) < 2**8:
+            return value * float(1 / divisor)
+    return argument
 
 
 def _exp2(x: Expr, factor: Expr) -> Expr:
@@ -59,7 +65,8 @@ def _exp(x: Expr) -> Expr:
 def _erf(x: Expr) -> Expr:
     size = minimum(abs(x), 4)
     level = x.like(1) - _exp2(size, polynomial(size, _LOG2_ERFC))
-    return (level.bits_as(INT32) ^ x.bits_as(INT32) & -(2**31)).bits_as(FLOAT32) * 1
+    signed = (level.bits_as(INT32) ^ x.bits_as(INT32) & -(2**31)).bits_as(FLOAT32)
+    return signed * 1  # arithmetic, which `held_as` does not round to float16
 
 
 def _tanh(x: Expr) -> Expr:

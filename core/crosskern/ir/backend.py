@@ -105,7 +105,7 @@ class Backend(ABC):
         return False
 
     def joined(self, graph: Graph) -> Graph:
-        """With nodes merged into primitives of its own, before `lower`."""
+        """With the fusions that only this backend has kernels for. It is the last of the passes."""
         return graph
 
     def lower(self, node: Node, fast: bool) -> Iterator[Node]:

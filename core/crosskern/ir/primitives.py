@@ -306,6 +306,24 @@ class Gather(Primitive):
         return parallel(output.rank, operands, output)
 
 
+@dataclass(frozen=True, eq=False)
+class Blend(Primitive):
+    """A Map whose operands `gathered` are the data of Gathers. The last operands are their indices.
+
+    Only a backend's own pass makes one.
+    """
+
+    result: Expr
+    gathered: tuple[int, ...]
+
+    @property
+    def expressions(self) -> tuple[Expr, ...]:
+        return (self.result,)
+
+    def axes(self, operands: Sequence[View], output: View) -> list[Axis]:
+        return parallel(output.rank, operands, output)
+
+
 class Scatter(Primitive):
     """`out[k]` is the last `i` with `indices[i] == k`, or -1. A Gather then fetches the values.
 

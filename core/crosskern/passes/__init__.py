@@ -58,6 +58,7 @@ def rewrites(backend: Backend, *, fast: bool) -> _Named:
         *([("align_siblings", align_siblings)] if fast else []),
         ("join_siblings", join_siblings),
         *(for_transformers if fast else []),
+        ("joined", backend.joined),
     ]
 
 
@@ -74,7 +75,7 @@ def _lowering(backend: Backend, fast: bool) -> list[_Pass]:
     def for_kernels(graph: Graph) -> Graph:
         return replace(graph, nodes=tuple(new for node in graph.nodes for new in backend.lower(node, fast)))
 
-    return [backend.joined, for_kernels, prepack, plan_memory]
+    return [for_kernels, prepack, plan_memory]
 
 
 def _through(graph: Graph, passes: list[_Pass]) -> Graph:

@@ -12,6 +12,7 @@ from ..ir.graph import Node
 from ..ir.primitives import (
     Accumulate,
     Attention,
+    Blend,
     Concat,
     Conv,
     Gather,
@@ -91,10 +92,9 @@ def _compute(node: Node, operands: Sequence[Array], shape: tuple[int, ...], valu
             ]
             return np.reshape(rows, shape)
         case Gather():
-            data, indices = operands[0], operands[1].astype(np.int64)
-            if ((indices < -data.shape[-1]) | (indices >= data.shape[-1])).any():
-                raise node.fault()
-            return np.take_along_axis(data, indices[..., None], -1)[..., 0]
+            return _gathered(node, *operands)
+        case Blend(result):
+            return evaluate(result, value, blended_operands(node, operands))
         case Scatter():
             [indices] = operands
             if ((indices < 0) | (indices >= shape[0])).any():
@@ -120,6 +120,20 @@ def _compute(node: Node, operands: Sequence[Array], shape: tuple[int, ...], valu
             ]
             return padded
     raise TypeError(f"{node.primitive} has no meaning here")
+
+
+def _gathered(node: Node, data: Array, indices: Array) -> Array:
+    indices = indices.astype(np.int64)
+    if ((indices < -data.shape[-1]) | (indices >= data.shape[-1])).any():
+        raise node.fault()
+    return np.take_along_axis(data, indices[..., None], -1)[..., 0]
+
+
+def blended_operands(node: Node, operands: Sequence[Array]) -> list[Array]:
+    """What a Blend's expression reads."""
+    assert isinstance(node.primitive, Blend)
+    indices = dict(zip(reversed(node.primitive.gathered), reversed(operands), strict=False))
+    return [_gathered(node, data, indices[n]) if n in indices else data for n, data in enumerate(operands)]
 
 
 def _wide(dtype: DType) -> DType:

@@ -80,6 +80,10 @@ class Observer(HostBackend):
         self.observe(part, memory, bound)
         return outputs
 
+    @property
+    def accumulates(self) -> bool:  # type: ignore[override]
+        return self.target.backend.accumulates
+
     def stored(self, dtype: DType) -> DType:
         return self.target.backend.stored(dtype)
 

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from crosskern.ir.dtypes import BOOL, INT32, INT64
-from crosskern.ir.expressions import Expr, operand
+from crosskern.ir.expressions import operand
 from crosskern.ir.formulas import Constants, Formula
 from crosskern.ir.graph import Graph, Node, readers, sole_writers
-from crosskern.ir.primitives import Gather, Map, Primitive
+from crosskern.ir.primitives import Blend, Gather, Map
 from crosskern.ir.sizes import Size, key, same, smaller
 from crosskern.ir.views import View, in_output_order
 
@@ -23,18 +23,6 @@ from .blocks import (
 )
 
 _LOOKED_UP = 8  # elements in a turn
-
-
-@dataclass(frozen=True, eq=False)
-class Blend(Primitive):
-    """A Map whose operands `gathered` are the data of Gathers of whole rows. Their indices come last."""
-
-    result: Expr
-    gathered: tuple[int, ...]
-
-    @property
-    def expressions(self) -> tuple[Expr, ...]:
-        return (self.result,)
 
 
 def fuse_gathers(graph: Graph) -> Graph:

@@ -17,7 +17,7 @@ from crosskern.ir.formulas import Constants, Formula
 from crosskern.ir.graph import Node
 from crosskern.ir.lowering import restaged
 from crosskern.ir.primitives import Conv, Fusible, Matmul, Primitive, Slide
-from crosskern.ir.sizes import Size, ceil_div, divisible, product, same, typical
+from crosskern.ir.sizes import Size, ceil_div, product, same, typical
 from crosskern.ir.views import View
 
 from ..access import Pointer, Strip
@@ -30,7 +30,7 @@ from .product import lower_product
 _POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 0.5, -2)}
 # Of the output, by tile. The weights grow 1.8 and 4 times, which a smaller image cannot repay fetching.
 _LEAST_SIDE = {2: 6, 4: 12}
-_LEAST_CHANNELS = 16
+_LEAST_CHANNELS = 16  # which fill any vector
 _BAND_BYTES = 400_000  # of tiles, for each core
 _LEAST_TILES = 48  # in a band for each core, to repay reading the weights again
 _MOST_BANDS = 32
@@ -69,7 +69,7 @@ def suits_winograd(node: Node, conv: Conv) -> bool:
     is_plain = len(conv.slides) == 2 and all((s.taps, s.stride, s.dilation) == (3, 1, 1) for s in conv.slides)
     if not is_plain or w.data is None or working(w.dtype) != FLOAT32 or not same(x.shape[0], 1):
         return False
-    is_deep = all(size >= _LEAST_CHANNELS and divisible(size, lanes_for(tuned=True)) for size in w.shape[-2:])
+    is_deep = all(size >= _LEAST_CHANNELS for size in w.shape[-2:])
     return is_deep and min(typical(slide.outputs) for slide in conv.slides) >= _LEAST_SIDE[2]
 
 
@@ -145,13 +145,13 @@ def _transformed(matrix: np.ndarray, columns: Iterator[list[Value]]) -> Iterator
 
 
 def _each_strip(frame: Frame, tiles: int, lanes: int) -> Iterator[tuple[Value, Value, Value, Strip]]:
-    """The image, row and column of each tile, and each strip of its channels."""
+    """The image, row and column of each tile, and each strip of its channels. The last may overlap."""
     shape = frame.views[tiles].shape
     for task in frame.tasks():
         rest, column = divmod(task, shape[2])
         image, row = divmod(rest, shape[1])
         for channel in frame.code.range(0, shape[-1], lanes):
-            yield image, row, column, Strip(channel, lanes)
+            yield image, row, column, Strip(channel.at_most(shape[-1] - lanes), lanes)
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,7 @@ _LOW_BITS = 1.5 * 2**23
 
 def as_integer(whole: Expr) -> Expr:
     """A whole float32 below 2**22 in size, as an int32."""
-    return (whole + _LOW_BITS).bits_as(INT32) - 0x4B400000
+    return (whole + _LOW_BITS).bits_as(INT32) - int(np.float32(_LOW_BITS).view(INT32))
 
 
 def saturated(value: Expr, zero_point: Expr, within: DType | None = None) -> Expr:

@@ -102,13 +102,8 @@ def _scattered(data: View, addressed: int, targets: View, updates: View, reducti
         raise InvalidArgument("reduction is 'mean', but data is bool; expected numbers")
     slots, count = data.shape[:addressed], targets.size
     targets, updates = reshaped(targets, [count]), reshaped(updates, [count, *data.shape[addressed:]])
-    if (
-        reduction != "none"
-        and reduction != "mean"
-        and data.dtype != BOOL
-        and current().accumulates
-        and data.size != 0
-    ):
+    may_accumulate = current().accumulates and data.dtype != BOOL
+    if reduction != "none" and reduction != "mean" and may_accumulate and data.size != 0:
         return _accumulated(data, product(slots), targets, updates, Accumulate(reduction))
     if reduction != "none":
         order = sorted_order(targets)

@@ -14,16 +14,28 @@ import numpy as np
 from ...ir.dtypes import FLOAT16, FLOAT32, FLOAT64, Array, DType, lowest, working
 from ...ir.expressions import Expr
 from ...ir.graph import Node
-from ...ir.primitives import Attention, Conv, Map, Matmul, Primitive, QuantizedMatmul, Reduce, Scan, Window
+from ...ir.primitives import (
+    Attention,
+    Blend,
+    Conv,
+    Map,
+    Matmul,
+    Primitive,
+    QuantizedMatmul,
+    Reduce,
+    Scan,
+    Window,
+)
 from ...ir.sizes import Bound
 from ...ir.views import View
-from ...reference.primitives import compute, dequantized
+from ...reference.primitives import blended_operands, compute, dequantized
 from ...reference.scalars import evaluate, operate
 
 _EXACT = {"neg", "abs", "max", "min", "floor", "ceil", "round", "select", "mod", "bitcast"}
 _UNITS = {"add": 1, "sub": 1, "mul": 1, "exact_div": 1, "cast": 1, "div": 3, "sqrt": 3}  # in the last place
 _FUNCTION_UNITS = 8
 _HALF_EPSILON = 2**-10
+_TINY = float(np.finfo(FLOAT32).tiny)
 _NONE = np.zeros(())
 
 
@@ -62,6 +74,8 @@ def _error(node: Node, inputs: _Inputs, expected: Array) -> Array:
     match node.primitive:
         case Map(result):
             return _evaluated(result, inputs).error
+        case Blend(result):
+            return _evaluated(result, inputs._replace(operands=blended_operands(node, operands))).error
         case Matmul(result) | Conv(result) | Window(result) as primitive:
             leaves = {expr.op: expr for expr in result.walk()}
             count = wide(replace(primitive, result=leaves["count"])) if "count" in leaves else None
@@ -71,14 +85,22 @@ def _error(node: Node, inputs: _Inputs, expected: Array) -> Array:
             total = wide(bare).astype(working(bare.result.dtype))
             if isinstance(bare, Window):
                 terms = math.prod(slide.taps for slide in bare.slides)
-                sizes = wide(replace(bare, term=abs(bare.term))) if bare.kind == "sum" else None
+                if bare.kind != "sum":
+                    return _evaluated(result, inputs, [Inexact(total)], count).error
+                bare = replace(bare, term=abs(bare.term))
             else:
                 terms = math.prod(operands[1].shape[1 if isinstance(bare, Conv) else -2 : -1])
-                sizes = wide(bare, [abs(operands[0]), abs(operands[1])])
-            if isinstance(bare, Conv) and sizes is not None:  # Winograd mixes neighbouring outputs
+            factors = [abs(array) for array in operands[: bare.own]]
+            sizes = wide(bare, factors)
+            flushed = np.asarray(terms * _TINY)  # what is lost if subnormal numbers count as zero
+            if any(map(np.any, subnormal := [(f > 0) & (f < _TINY) for f in factors])):
+                normal = (np.where(mask, 0, factor) for mask, factor in zip(subnormal, factors, strict=True))
+                flushed = flushed + _size(sizes - wide(bare, list(normal)))
+            if isinstance(bare, Conv):  # Winograd mixes neighbouring outputs
                 sizes = sizes + _size(sizes).mean(-2, keepdims=True)
-            error = _NONE if sizes is None else of_sum(total, sizes, terms)
-            return _evaluated(result, inputs, [Inexact(total, error)], count).error
+            return _evaluated(
+                result, inputs, [Inexact(total, of_sum(total, sizes, terms) + flushed)], count
+            ).error
         case QuantizedMatmul(result) as product:
             return _evaluated(result, inputs, [_of_quantized(product, operands)]).error
         case Reduce(folds, result):
@@ -124,7 +146,7 @@ def _epsilon(dtype: DType) -> float:
 
 def _rounding(values: Array, units: Array | float) -> Array:
     """A GPU may also flush what is subnormal."""
-    error: Array = _size(values) * _epsilon(values.dtype) * units + float(np.finfo(FLOAT32).tiny)
+    error: Array = _size(values) * _epsilon(values.dtype) * units + _TINY
     return error
 
 

@@ -13,7 +13,10 @@ from llvmlite import binding, ir
 
 import crosskern as ck
 from bench import networks
+from crosskern.ir.dtypes import INT8, INT32
 from crosskern_cpu import half, jit, steps, threads
+from crosskern_cpu.access import Pointer, Strip
+from crosskern_cpu.code import Code
 from crosskern_cpu.kernels import attention, product
 from crosskern_cpu.machine import Host, describe
 from crosskern_cpu.planning import CALLS_BEFORE_SPECIALIZING
@@ -171,3 +174,16 @@ def test_the_kernels_compile_for_neon(monkeypatch):
         ck.load(network, backend="cpu")._executors[0].prepare(list(feeds.values()))
     products = [text for identity, text in listings.items() if "_Product" in identity]
     assert products and all(re.search(r"fmla\s+v\d+\.4s", text) for text in products)
+
+
+def test_a_narrowed_store_of_one_lane_stays_narrow_with_avx512(monkeypatch):
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    machine = binding.Target.from_triple("x86_64-unknown-linux-gnu").create_target_machine("skylake-avx512")
+    monkeypatch.setattr(jit, "host", lambda: Host("AVX-512", 64, 32, True, "pmaddwd"))
+    code = Code(module := ir.Module(), "kernel", 2)
+    source, target = map(Pointer.at, code.parameters, (INT32, INT8))
+    strip = Strip(code.constant(0), 16)
+    target.store(strip.only(code.iota(16, INT32) < 1), source.load(strip).resize(INT8))
+    code.finish()
+    assert re.search(r"vpmovdb.*\{%k", machine.emit_assembly(binding.parse_assembly(str(module))))

@@ -162,6 +162,20 @@ def test_literals_behave_as_values_at_run_time_do(backend):
     assert found[:, 0].tolist() == list(expected)
 
 
+def of_chosen_literals(a, b):
+    three = np.int32(31) and 3
+    return (
+        (np.int32(2**31 - 1) + (np.int32(31) and 3)) / b,
+        (np.int32(2**30) * three) // b,
+        np.uint32(1) - np.uint32(three),
+    )
+
+
+def test_literals_wrap_also_after_a_choice_between_them(backend):
+    found = results(of_chosen_literals, np.int32([0]), np.int32([2]), 3, "int64", backend)
+    assert found[:, 0].tolist() == [-(2**30), -(2**29), 2**32 - 2]
+
+
 def mixed(a, b):
     flag = a > 0
     return (

@@ -11,6 +11,7 @@ from llvmlite import ir
 
 from crosskern.ir.dtypes import BOOL, FLOAT16, INT32, INT64, DType
 
+from . import jit
 from .code import ADDRESS, LANE, WORD, Code, Like, Value, llvm_type, mangled
 from .half import from_half, to_half
 
@@ -132,6 +133,9 @@ class Pointer:
         if strip.mask is None and (step == 1 or strip.lanes == 1):
             self.code.builder.store(value.llvm, self.llvm, align=self.dtype.itemsize)
         else:
+            if strip.mask and self._stored.kind != "f" and jit.host().vector_bytes == 64:
+                # Where LLVM 22 knows that a mask has one lane, it stores that lane without narrowing it.
+                strip = strip.only(self.code.hidden(1) > 0)
             name, *operands = self._masked("store", "scatter", strip, step)
             self.code.call(name, ir.VoidType(), [value.llvm, *operands])
 

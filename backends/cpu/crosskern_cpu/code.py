@@ -252,6 +252,12 @@ class Code:
             self._constants[key] = Value(self, llvm_type(dtype)(exact), dtype)
         return self._constants[key]
 
+    def hidden(self, number: int) -> Value:
+        """A constant of which LLVM knows nothing."""
+        return Value(
+            self, self.builder.asm(ir.FunctionType(WORD, [WORD]), "", "=r,0", [WORD(number)], False), INT64
+        )
+
     def pure(self, instruction: str, *operands: Any) -> Any:
         """Emitted only once in a block. LLVM would see to that too, but takes its time for each repeat."""
         key = instruction, self.builder.block, *map(id, operands)

@@ -99,7 +99,7 @@ class Wgsl(Printer):
         super().__init__(kernel, code)
         self._is_compact, self._packs_exactly = is_compact, packs_exactly
         # Users' kernels may hold anything that FXC gets wrong. They all report faults, as do a few of ours.
-        self._is_wary = is_compact and kernel.faults
+        self._is_wary, self._may_overflow = is_compact and kernel.faults, kernel.faults
         self._salts: dict[Expr, int] = {}
         self._hoisted: dict[str, str] = {}
         loads = (statement for statement in self.statements if isinstance(statement, ir.Load))
@@ -301,7 +301,18 @@ class Wgsl(Printer):
         return f"{value}u" if dtype.kind == "u" else f"i32({value})" if value == -(2**31) else str(value)
 
     def operation(self, expr: Expr, *arguments: str) -> str:
-        op, dtype, a, b = expr.op, expr.arguments[0].dtype, arguments[0], arguments[-1]
+        op, dtype = expr.op, expr.arguments[0].dtype
+        # WGSL works out an expression of literals in integers that do not wrap, and a user's may overflow.
+        is_literal = all(argument.op == "constant" for argument in expr.arguments)
+        if (
+            self._may_overflow
+            and is_literal
+            and dtype.kind in "iub"
+            and dtype.itemsize < 8
+            and not expr.dtype.shape
+        ):
+            arguments = (_hidden(arguments[0], dtype), *arguments[1:])
+        a, b = arguments[0], arguments[-1]
         match op:
             case "select":
                 return self._selected(expr.arguments[2], *arguments)

@@ -176,6 +176,15 @@ def test_literals_wrap_also_after_a_choice_between_them(backend):
     assert found[:, 0].tolist() == [-(2**30), -(2**29), 2**32 - 2]
 
 
+def floored(a, b):
+    return 0.0 // a, a // a, 0.0 // b, np.float32(np.int32(b) << np.int64(2**32))
+
+
+def test_zero_over_zero_floors_to_nan_and_a_huge_shift_is_no_error(backend):
+    found = results(floored, np.float32([0]), np.float32([-2]), 4, "float32", backend)[:, 0]
+    assert list(map(str, found)) == ["nan", "nan", "-0.0", "0.0"]
+
+
 def mixed(a, b):
     flag = a > 0
     return (

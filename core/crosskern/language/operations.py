@@ -48,8 +48,11 @@ def _floor_divide(a: Expr, b: Expr) -> Expr:
         return a / b - is_past.cast(a.dtype)
     near = (a - rest).apply("exact_div", b) - is_past.cast(FLOAT32)
     below = near.apply("floor")
-    whole = select(near.equals(0), _copysign(near, a / b), below + (a.like(0.5) < near - below).cast(FLOAT32))
-    return select(b.equals(0), a / b, whole)
+    quotient = a.apply("exact_div", b)  # which no compiler takes for 1 or 0, as it would `x / x` or `0 / x`
+    whole = select(
+        near.equals(0), _copysign(near, quotient), below + (a.like(0.5) < near - below).cast(FLOAT32)
+    )
+    return select(b.equals(0), quotient, whole)
 
 
 def _power(base: Expr, exponent: Expr) -> Expr:
@@ -162,8 +165,8 @@ def _with_literal(name: str, a: Expr, b: Expr) -> Expr | None:
         return None
     if name.endswith("_shift") and 0 <= number < bits:
         return a << number if name == "left_shift" else a >> number
-    if number > 0 and number.bit_count() == 1:
-        return {"floor_divide": a >> number.bit_length() - 1, "remainder": a & number - 1}.get(name)
+    if name in ("floor_divide", "remainder") and number > 0 and number.bit_count() == 1:
+        return a >> number.bit_length() - 1 if name == "floor_divide" else a & number - 1
     return None
 
 

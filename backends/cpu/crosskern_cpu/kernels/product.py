@@ -27,7 +27,6 @@ from .sources import Sources
 
 _SHALLOW = 8  # channels, too few to keep the loop over them going
 _RUN = 4096  # a deep product is summed in runs, which keeps its rounding error small
-_UNROLLED = 4
 _CACHE_LINE = 64
 
 
@@ -162,7 +161,6 @@ class _Product:
     dot: Dot
     result: Formula
     space: int  # the number of spatial axes
-    unrolled: int  # steps of the depth in a turn
 
     @property
     def is_brief(self) -> bool:
@@ -295,10 +293,10 @@ class _Product:
         line = min(tile.columns, _CACHE_LINE // panel.dtype.itemsize)
         biases = self.dot.biases(zero)
         sums = [[Variable(zero) for _ in range(tile.vectors + len(biases))] for _ in range(height)]
-        done, steps = Variable(code.constant(0)), self.unrolled if height == tile.rows else 1
+        done = Variable(code.constant(0))
         for addresses in rows.sources.by_tap(height):
             sources = [Pointer.at(address, panel.dtype) for address in addresses]
-            for k in (first + n for first in code.range(*run, steps) for n in range(steps)):
+            for k in code.range(*run):
                 weights = panel + (done.value + k) * tile.columns
                 vectors = [(weights + number * tile.lanes).load(strip) for number in range(tile.vectors)]
                 if tile.rows > 1:  # or else the weights are one stream, which the processor foresees
@@ -333,11 +331,7 @@ def product_step(node: Node, packed: Packed, threads: int) -> Step:
     sizes |= {"by_rows": by_rows, "per_block": per_block, "weights": views[1].buffer.size}
     sizes |= geometry(packed.slides, range(len(packed.slides)))
     constants = Constants()
-    # With 16 registers a step is so short that the loop's own instructions would hold it up.
-    unrolled = (
-        _UNROLLED if host().registers == 16 and packed.tile.lanes > 1 and divisible(depth, _UNROLLED) else 1
-    )
-    kernel = _Product(packed.tile, packed.dot, constants.formula(packed.result), len(packed.slides), unrolled)
+    kernel = _Product(packed.tile, packed.dot, constants.formula(packed.result), len(packed.slides))
     tasks, work = (
         product(batch) * spans * sizes["blocks"],
         product(batch) * rows * columns * (total_depth + 8),

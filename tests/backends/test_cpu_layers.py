@@ -280,3 +280,10 @@ def test_check_and_explain_see_what_really_runs(function, kernel):
     assert not re.search(
         "writes.*constants|Depthwise" if "Map" in kernel else "writes.*constants", explanation
     )
+
+
+@pytest.mark.parametrize("dtypes", [("float32", "float32"), ("uint8", "int8")])
+def test_plans_for_one_row_and_for_many_share_their_weights(dtypes):
+    w, multiply = values(512, 512, dtype=dtypes[1]), ops.matmul if "float32" in dtypes else ops.matmul_integer
+    one, many = (compiled(lambda x: multiply(x, w), values(rows, 512, dtype=dtypes[0])) for rows in (1, 40))
+    assert one[-1].tile.columns == many[-1].tile.columns

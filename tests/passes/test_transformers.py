@@ -138,7 +138,7 @@ def quotients(graph):
 @pytest.mark.parametrize(
     ("function", "expected"),
     [
-        (lambda x: x * (ops.erf(x / 1.4142135) + 1), {"div"}),
+        (lambda x: x * (ops.erf(x / 1.4142135) + 2), {"div"}),  # with 1, cpu has a form without any division
         (lambda x: ops.tanh(x / 30) * 30, {"div"}),
         (lambda x: ops.tanh(ops.floor(x / 3)), {"exact_div"}),
         (lambda x: ops.erf(y := x / 3) + ops.floor(y), {"div", "exact_div"}),

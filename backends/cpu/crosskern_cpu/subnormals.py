@@ -9,7 +9,8 @@ from contextlib import contextmanager
 import numpy as np
 from llvmlite import ir
 
-from crosskern.ir.dtypes import FLOAT32, INT32
+from crosskern.ir import pages
+from crosskern.ir.dtypes import FLOAT32, INT32, Array
 from crosskern.ir.graph import Node
 
 from .access import Pointer
@@ -26,8 +27,12 @@ def would_be_slowed(node: Node) -> bool:
     if not (processor().triple.startswith("x86_64") and host().converts_half):
         return False
     constants = (view.buffer.data for view in node.operands if view.dtype == FLOAT32)
-    sizes = (abs(data[:: data.size // _SAMPLE | 1]) for data in constants if data is not None)
-    return any(np.any((size > 0) & (size < np.finfo(FLOAT32).tiny)) for size in sizes)
+    return any(pages.looked_at(data, _has_some) for data in constants if data is not None)
+
+
+def _has_some(data: Array) -> object:
+    sizes = abs(data[:: data.size // _SAMPLE | 1])
+    return np.any((sizes > 0) & (sizes < np.finfo(FLOAT32).tiny))
 
 
 @contextmanager

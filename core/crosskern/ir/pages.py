@@ -13,7 +13,7 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from weakref import WeakSet
 
@@ -80,6 +80,14 @@ def is_original(array: Array) -> bool:
 
 def is_in_a_file(array: Array) -> bool:
     return (pages := _pages_of(array)) is not None and pages.checksum is not None
+
+
+def looked_at(array: Array, question: Callable[[Array], object]) -> bool:
+    """The answer. An original that had been set aside is not left in memory for it."""
+    answer = bool(question(array))
+    if is_in_a_file(array):
+        note_copy(array)
+    return answer
 
 
 def note_copy(array: Array, elements: int | None = None) -> None:

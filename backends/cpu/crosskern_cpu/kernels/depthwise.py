@@ -12,6 +12,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from crosskern.ir import pages
 from crosskern.ir.dtypes import BOOL, FLOAT32, INT64, working
 from crosskern.ir.formulas import Constants, Formula
 from crosskern.ir.graph import Node
@@ -76,7 +77,7 @@ def lower_depthwise(node: Node, primitive: Window | Conv) -> Iterator[Node]:
         rest = [view.split(0, [x.shape[0], *(slide.outputs for slide in slides)]) for view in rest]
     if not same(x.strides[-1], 1):
         x = yield from restaged(node, x, x.dtype)
-    is_finite = w.data is not None and bool(np.isfinite(w.data).all())
+    is_finite = w.data is not None and pages.looked_at(w.data, lambda data: np.isfinite(data).all())
     w = yield from restaged(node, w, FLOAT32)
     w = replace(View.new([*w.shape[:-2], x.shape[-1]], FLOAT32), buffer=w.buffer)
     zeros = View.new(x.shape[-1:], x.dtype)

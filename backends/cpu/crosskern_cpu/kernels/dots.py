@@ -5,6 +5,7 @@ from typing import Literal
 
 import numpy as np
 
+from crosskern.ir import pages
 from crosskern.ir.dtypes import INT32, DType, working
 from crosskern.ir.expressions import Expr
 from crosskern.ir.views import View
@@ -21,7 +22,11 @@ _PMADDUBSW = {8: "avx2.pmadd.ub.sw", 16: "avx512.pmaddubs.w.512"}
 def _has_seven_bits(weights: View) -> bool:
     """As a quantizer's `reduce_range` leaves them. Then two products with bytes cannot saturate 16 bits."""
     data = weights.data
-    return data is not None and data.size > 0 and data.min() >= -64 and data.max() <= 64
+    return (
+        data is not None
+        and data.size > 0
+        and pages.looked_at(data, lambda w: -64 <= w.min() <= w.max() <= 64)
+    )
 
 
 @dataclass(frozen=True)

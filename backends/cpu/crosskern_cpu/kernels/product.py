@@ -27,6 +27,7 @@ from .sources import Sources
 
 _SHALLOW = 8  # channels, too few to keep the loop over them going
 _RUN = 4096  # a deep product is summed in runs, which keeps its rounding error small
+_SMALL = 1 << 17  # weights of a product, which stay in L2
 _CACHE_LINE = 64
 
 
@@ -57,10 +58,24 @@ class Packed(Fusible):
     own: ClassVar[int] = 2
 
 
-def _choose_tile(rows: Size, columns: Size, dot: Dot) -> Tile:
-    """The tile that fills the registers, and of those that waste few columns, the widest."""
+def _choose_tile(node: Node, dot: Dot) -> Tile:
+    """The tile that fills the registers, and of those that waste few columns, the widest.
+
+    Plans share their packed weights, so the width for large ones does not depend on the rows.
+    """
+    (rows, columns), depth = (
+        node.output.shape[-2:],
+        product(node.operands[1].shape[node.output.rank - 2 : -1]),
+    )
     lanes, accumulators = host().vector_bytes // dot.total.itemsize, host().registers * 3 // 4
-    if same(rows, 1) and is_fixed(columns):  # each weight is used once, so the tile needs only enough sums
+    is_known = is_fixed(depth, columns)
+    if is_known and _suits_matrix_units(node.operands[1], depth, dot):
+        return (
+            Tile(amx.SIDE, 2, lanes, amx.SIDE, on_units=True)
+            if typical(rows) >= lanes
+            else Tile(8, 2, lanes, 2)
+        )
+    if same(rows, 1) and is_known and depth * columns <= _SMALL:  # as in a recurrent layer
         return Tile(1, min(8, 4, 2, 1, key=lambda v: ceil_div(int(columns), v * lanes) * max(v, 4)), lanes, 1)
     usual, extra = accumulators // 6, bool(dot.bias)  # with a bias, each row has one more sum
     # With 16 registers, four rows of three vectors leave none for a product that is not added at once.
@@ -71,17 +86,19 @@ def _choose_tile(rows: Size, columns: Size, dot: Dot) -> Tile:
         return typical(ceil_div(columns, vectors * lanes)) * vectors * (1 + 0.25 / min(vectors, usual) ** 2)
 
     vectors = min(widths, key=cost) if is_fixed(columns) else min(usual, 2)
-    height = min((accumulators + extra) // (vectors + extra), 8)
-    return Tile(height, vectors, lanes, short=4 if vectors < 3 and typical(rows) % height > 2 else 2)
+    height = 1 if same(rows, 1) else min((accumulators + extra) // (vectors + extra), 8)
+    return Tile(
+        height, vectors, lanes, short=4 if vectors < 3 and typical(rows) % height > 2 else min(height, 2)
+    )
 
 
-def _suits_matrix_units(node: Node, dot: Dot) -> bool:
-    (rows, columns), right = node.output.shape[-2:], node.operands[1]
-    depth, whole_depth = right.shape[-2], product(right.shape[node.output.rank - 2 : -1])
-    if not (host().has_amx and dot.instruction == "vpdpbusd" and is_fixed(whole_depth)):
-        return False
-    fills = min(typical(rows), typical(columns)) >= amx.SIDE // 2
-    return fills and divisible(depth, amx.STEP) and 0 < whole_depth <= amx.DEEPEST
+def _suits_matrix_units(right: View, whole_depth: Size, dot: Dot) -> bool:
+    fits = (
+        divisible(right.shape[-2], amx.STEP)
+        and 0 < whole_depth <= amx.DEEPEST
+        and right.shape[-1] >= amx.SIDE // 2
+    )
+    return host().has_amx and dot.instruction == "vpdpbusd" and fits
 
 
 def _with_taps_as_depth(
@@ -126,9 +143,7 @@ def lower_product(node: Node, primitive: Matmul | Conv, tuned: bool) -> Iterator
     left, right, *extras = node.operands
     dot = Dot.of(left.dtype, right, host().byte_dot if tuned else "none")
     dtype, batch = dot.left, node.output.rank - 2
-    tile = _choose_tile(node.output.shape[-2], right.shape[-1], dot) if tuned else Tile(1, 1, 1, 1)
-    if _suits_matrix_units(node, dot):
-        tile = Tile(amx.SIDE, 2, amx.SIDE // 2, amx.SIDE, on_units=True)
+    tile = _choose_tile(node, dot) if tuned else Tile(1, 1, 1, 1)
     if not divisible(left.shape[-1], dot.depth):
         left = yield from deepened(node, left, -1, dot.left, dot.depth)
         right = yield from deepened(node, right, -2, right.dtype, dot.depth)

@@ -86,10 +86,8 @@ def _choose_tile(node: Node, dot: Dot) -> Tile:
         return typical(ceil_div(columns, vectors * lanes)) * vectors * (1 + 0.25 / min(vectors, usual) ** 2)
 
     vectors = min(widths, key=cost) if is_fixed(columns) else min(usual, 2)
-    height = 1 if same(rows, 1) else min((accumulators + extra) // (vectors + extra), 8)
-    return Tile(
-        height, vectors, lanes, short=4 if vectors < 3 and typical(rows) % height > 2 else min(height, 2)
-    )
+    height = min((accumulators + extra) // (vectors + extra), 8)
+    return Tile(height, vectors, lanes, short=4 if vectors < 3 and typical(rows) % height > 2 else 2)
 
 
 def _suits_matrix_units(right: View, whole_depth: Size, dot: Dot) -> bool:

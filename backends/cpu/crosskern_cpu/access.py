@@ -15,6 +15,7 @@ from . import jit
 from .code import ADDRESS, LANE, WORD, Code, Like, Value, llvm_type, mangled
 from .half import from_half, to_half
 
+CACHE_LINE = 64  # bytes
 _IN_MEMORY: dict[DType, DType] = {BOOL: np.dtype("uint8"), FLOAT16: np.dtype("uint16")}
 
 
@@ -97,6 +98,11 @@ class Pointer:
     def prefetch(self) -> None:
         read, into_l2, data = LANE(0), LANE(2), LANE(1)
         self.code.call("llvm.prefetch.p0", ir.VoidType(), [self.llvm, read, into_l2, data])
+
+    def prefetch_run(self, count: int) -> None:
+        """Each cache line of so many elements."""
+        for element in range(0, count, CACHE_LINE // self.dtype.itemsize):
+            (self + element).prefetch()
 
     def load(self, strip: Strip, step: Value | int = 1) -> Value:
         """The elements `step` apart from here, in their working type. Masked lanes read as zero.

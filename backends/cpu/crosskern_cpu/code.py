@@ -207,6 +207,15 @@ def joined(vectors: Sequence[Value]) -> Value:
     return Value(first.code, first.code.builder.shuffle_vector(first.llvm, second.llvm, picks), first.dtype)
 
 
+def unravel(number: Value, shape: Sequence[Like]) -> list[Value]:
+    """The position of a flat index, which must lie within the shape."""
+    at = []
+    for size in reversed(shape[1:]):
+        number, position = divmod(number, size)
+        at.append(position)
+    return [number, *reversed(at)]
+
+
 def mangled(kind: ir.Type) -> str:
     return (
         f"v{kind.count}{mangled(kind.element)}"

@@ -62,8 +62,9 @@ def fuses_attention(cpu: backend.Backend, node: Node) -> bool:
 
 def lower(cpu: backend.Backend, node: Node, fast: bool) -> Iterator[Node]:
     node = with_quick_functions(node) if fast else node
+    is_slowed = cache(partial(would_be_slowed, node))  # asked for each of Winograd's bands
     for part in _lowered(node, cpu.tunes(operations(node)), fast):
-        if fast and isinstance(part.primitive, Packed | Depthwise) and would_be_slowed(node):
+        if fast and isinstance(part.primitive, Packed | Depthwise) and is_slowed():
             part = replace(part, primitive=replace(part.primitive, flushes=True))
         yield part
 

@@ -22,7 +22,7 @@ from crosskern.ir.sizes import ceil_div, derived, product, same
 
 from .. import code as llvm
 from ..access import Pointer, Strip
-from ..code import Value
+from ..code import Value, unravel
 from ..steps import Frame, Step, lanes_for
 from .lanes import Lanes
 from .scratch import Scratch
@@ -49,7 +49,7 @@ class _Custom:
         for task in frame.tasks():
             if group and shape:
                 group.run(
-                    _unravel(task, [divmod(size, side)[0] for size, side in zip(grid, shape, strict=True)]),
+                    unravel(task, [divmod(size, side)[0] for size, side in zip(grid, shape, strict=True)]),
                     shape,
                 )
             else:
@@ -57,16 +57,8 @@ class _Custom:
         scratch.finish()
 
 
-def _unravel(number: Value, shape: list[Any]) -> list[Value]:
-    at = []
-    for size in reversed(shape[1:]):
-        number, position = divmod(number, size)
-        at.append(position)
-    return [number, *reversed(at)]
-
-
 def _run_piece(lanes: Lanes, task: Value, grid: list[Value], span: Value, pieces: Value) -> None:
-    *row, piece = _unravel(task, [*grid[:-1], pieces])
+    *row, piece = unravel(task, [*grid[:-1], pieces])
     stop = ((piece + 1) * span).at_most(grid[-1]) if grid else task.like(1)
     for start in lanes.code.range(piece * span, stop, lanes.count):
         lanes.place("grid", [*row, start] if grid else [])
@@ -134,7 +126,7 @@ class _Workgroup:
         changed = (s.variable for s in statements if isinstance(s, (*_DECLARING, ir.Assign)))
         kept = [variable for variable in dict.fromkeys(changed) if variable in self._slots]
         for number in self._code.range(0, self._strips):
-            *row, strip = _unravel(number, [*shape[:-1], -(-shape[-1] // lanes.count)])
+            *row, strip = unravel(number, [*shape[:-1], -(-shape[-1] // lanes.count)])
             local = [*row, strip * lanes.count]
             lanes.place("local", local)
             lanes.place(

@@ -22,7 +22,7 @@ from crosskern.ir.sizes import Size, ceil_div, is_fixed, product, same, typical
 from crosskern.ir.views import View
 
 from ..access import Pointer, Strip
-from ..code import Value, Variable, joined
+from ..code import Value, Variable, joined, unravel
 from ..steps import BRIEF, TOGETHER, Frame, Step, lanes_for
 from .window import taps
 
@@ -101,11 +101,7 @@ class _Depthwise:
         code, output, lanes = frame.code, frame.views[-1], self.lanes
         table, channels = Pointer.on_stack(code, INT64, _MOST_TAPS * (1 + self.width)), output.shape[-1]
         for task in frame.tasks():
-            rest, chunk = divmod(task, frame.sizes["chunks"])
-            line: list[Value] = []
-            for size in reversed(output.shape[:-2]):
-                rest, position = divmod(rest, size)
-                line.insert(0, position)
+            *line, chunk = unravel(task, [*output.shape[:-2], frame.sizes["chunks"]])
             for left in code.range(0, output.shape[-2], self.width):
                 end = self._list_inputs(frame, table, [*line, left])
                 for channel in code.range(chunk * _CHUNK, (chunk * _CHUNK + _CHUNK).at_most(channels), lanes):

@@ -80,21 +80,25 @@ class _Gather:
             for row in code.range(*rows):
                 for first in [left] if self.lanes > 1 else code.range(left, right):
                     with code.skippable() as skip_if:
-                        moved = list(views)
-                        for number, indices in zip(
-                            self.gathered, views[-1 - len(self.gathered) :], strict=False
-                        ):
-                            index = _checked(
-                                frame, indices.at(row, first)[0], frame.sizes[f"extent{number}"], skip_if
-                            )
-                            start = views[number].pointer + index * frame.sizes[f"stride{number}"]
-                            moved[number] = replace(views[number], pointer=start)
-                        for strip in (
+                        moved = self._moved(frame, views, (row, first), skip_if)
+                        run = (
                             strips(left, right, self.lanes, self.together)
                             if self.lanes > 1
                             else [Strip(first, 1)]
-                        ):
+                        )
+                        for strip in run:
                             frame.finish(self.formula, moved, [(row, strip)])
+
+    def _moved(
+        self, frame: Frame, views: list[Operand], at: tuple[Value, Value], skip_if: Callable[[Value], None]
+    ) -> list[Operand]:
+        """The views, with the gathered ones moved by their indices at this position."""
+        moved = list(views)
+        for number, indices in zip(self.gathered, views[-1 - len(self.gathered) : -1], strict=True):
+            index = _checked(frame, indices.at(*at)[0], frame.sizes[f"extent{number}"], skip_if)
+            start = views[number].pointer + index * frame.sizes[f"stride{number}"]
+            moved[number] = replace(views[number], pointer=start)
+        return moved
 
 
 @dataclass(frozen=True)

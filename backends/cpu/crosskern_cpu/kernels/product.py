@@ -16,7 +16,7 @@ from crosskern.ir.primitives import Conv, Fusible, Map, Matmul, Slide
 from crosskern.ir.sizes import Size, ceil_div, derived, divisible, is_fixed, larger, product, same, typical
 from crosskern.ir.views import View, merge_axes
 
-from ..access import Pointer, Strip, strips
+from ..access import CACHE_LINE, Pointer, Strip, strips
 from ..code import Value, Variable, joined
 from ..jit import host
 from ..steps import BRIEF, TOGETHER, Frame, Operand, Step
@@ -28,7 +28,6 @@ from .sources import Sources
 _SHALLOW = 8  # channels, too few to keep the loop over them going
 _RUN = 4096  # a deep product is summed in runs, which keeps its rounding error small
 _SMALL = 1 << 17  # weights of a product, which stay in L2
-_CACHE_LINE = 64
 
 
 @dataclass(frozen=True)
@@ -272,8 +271,7 @@ class _Product:
         for row in left.code.range(rows.top, (rows.top + self.tile.rows).at_most(rows.end)):
             for view in views[2:]:
                 if len(view.strides) == 2 and view.strides[0] != 0 and view.strides[1] == 1:
-                    for column in range(0, self.tile.columns, _CACHE_LINE // view.pointer.dtype.itemsize):
-                        view.at(row, left + column).prefetch()
+                    view.at(row, left).prefetch_run(self.tile.columns)
 
     def _panel(self, right: Operand, number: Value) -> Pointer:
         """As the innermost loop reads it: a lane at a time."""
@@ -281,7 +279,7 @@ class _Product:
 
     def _upcoming(self, frame: Frame, right: Operand, panel: Value, span: Value, turn: Value) -> Pointer:
         """The part of the next task's panels to prefetch now. Successive tiles of rows share that out."""
-        line = _CACHE_LINE // self.dot.total.itemsize
+        line = CACHE_LINE // self.dot.total.itemsize
         parts = max(self.tile.columns // line, 1)
         following = self._panel(right, panel + span)
         # Past the weights there may be no memory, and each prefetch there would walk the page tables anew.
@@ -303,7 +301,7 @@ class _Product:
         """The tile's registers, summed over all taps and over one run of the depth."""
         code, tile, depth = frame.code, self.tile, frame.sizes["depth"]
         strip, zero = Strip(depth, tile.lanes), code.constant(0, panel.dtype).spread(tile.lanes)
-        line = min(tile.columns, _CACHE_LINE // panel.dtype.itemsize)
+        line = min(tile.columns, CACHE_LINE // panel.dtype.itemsize)
         biases = self.dot.biases(zero)
         sums = [[Variable(zero) for _ in range(tile.vectors + len(biases))] for _ in range(height)]
         done = Variable(code.constant(0))

@@ -12,7 +12,7 @@ from crosskern.ir.primitives import Reduce, Softmax
 from crosskern.ir.sizes import ceil_div, product, same, typical
 from crosskern.ir.views import as_loops
 
-from ..access import Pointer, Strip, strips
+from ..access import Strip, strips
 from ..code import Value, Variable
 from ..steps import LARGE, TOGETHER, Frame, Operand, Step, lanes_for, reading
 from .folds import combine, neutral
@@ -67,27 +67,20 @@ class _Reduce:
             for at in self._positions(start, (start + _RUN).at_most(length)):
                 if isinstance(at, Value) and not totals:  # it strides too far for the processor to foresee
                     ahead = (at + _AHEAD).at_most(length - 1)
-                    _prefetch(views[0].at(row.start if isinstance(row, Strip) else row, ahead), self.lanes)
+                    views[0].at(row.start if isinstance(row, Strip) else row, ahead).prefetch_run(self.lanes)
                 value = frame.evaluate(
                     term, at.lanes if isinstance(at, Strip) else self.lanes, reading(views, row, at), totals
                 )
                 if self.keeps_terms and len(totals) == len(self.folds) - 1:
                     views[-1][row, at] = value
-                    if isinstance(row, Value) and isinstance(
-                        at, Strip
-                    ):  # the next row, during this long pass
-                        for view in views[0], views[-1]:
-                            _prefetch(view.at((row + 1).at_most(view.shape[0] - 1), at.start), at.lanes)
+                    if isinstance(row, Value) and isinstance(at, Strip):
+                        for view in views[0], views[-1]:  # the next row arrives during this long pass
+                            view.at((row + 1).at_most(view.shape[0] - 1), at.start).prefetch_run(at.lanes)
                 if isinstance(at, Strip) and at.mask:
                     value = at.mask.select(value, nothing)
                 run.value = fold(run.value, _narrowed(fold, value, self.lanes))
             total.value = fold(total.value, run.value)
         return total.value if self.across else across(fold, total.value, self.lanes)[0]
-
-
-def _prefetch(start: Pointer, count: int) -> None:
-    for element in range(0, count, 64 // start.dtype.itemsize):
-        (start + element).prefetch()
 
 
 def _narrowed(fold: Callable[[Value, Value], Value], vector: Value, lanes: int) -> Value:

@@ -12,7 +12,7 @@ from crosskern.ir.primitives import Window
 from crosskern.ir.sizes import ceil_div, product
 
 from ..access import Strip
-from ..code import Value, Variable
+from ..code import Value, Variable, unravel
 from ..steps import Frame, Step, lanes_for, reading
 from .folds import combine, neutral
 
@@ -33,11 +33,7 @@ def blocks_of_rows(frame: Frame) -> Iterator[tuple[list[Value], Value, Value]]:
     """Each task's position on the output's first axes, and its range of the second last."""
     shape = frame.views[-1].shape
     for task in frame.tasks():
-        rest, block = divmod(task, frame.sizes["blocks"])
-        outer: list[Value] = []
-        for size in reversed(shape[:-2]):
-            rest, position = divmod(rest, size)
-            outer.insert(0, position)
+        *outer, block = unravel(task, [*shape[:-2], frame.sizes["blocks"]])
         yield outer, block * _ROWS, (block * _ROWS + _ROWS).at_most(shape[-2])
 
 

@@ -121,6 +121,23 @@ assert set(handlers) <= set(logger.handlers)
 
 
 @pytest.mark.exhaustive
+@pytest.mark.parametrize(
+    "program",
+    [
+        "ck.ops.neg([1], backend='webgpu'); assert 'OpenGL' not in apis()",
+        "before = apis(); ck.ops.neg([1], backend='webgpu'); assert apis() == before",
+    ],
+)
+def test_opengl_is_started_only_by_the_users_own_call(program):
+    """Once Mesa's OpenGL has started, importing Triton crashes."""
+    start = """
+import crosskern as ck, wgpu
+apis = lambda: {adapter.info["backend_type"] for adapter in wgpu.gpu.enumerate_adapters_sync()}
+"""
+    subprocess.run([sys.executable, "-c", start + program], check=True, timeout=300)
+
+
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("ask", [ck.Tensor.wait, ck.Tensor.numpy])
 def test_a_wait_comes_back_to_python_while_work_is_under_way(ask, monkeypatch):
     """That is where Ctrl-C is noticed. A wait inside wgpu would find the work done at its first look."""

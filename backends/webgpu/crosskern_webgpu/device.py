@@ -1,10 +1,12 @@
 """One adapter: its device, its buffers and its pipelines."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
 import wgpu
+from wgpu.backends.wgpu_native.extras import set_instance_extras
 
 from crosskern.gpu import device
 from crosskern.gpu.buffers import Copy, GpuBuffer, Read, padded
@@ -40,7 +42,10 @@ _MOST_TIMED = 2048  # dispatches, whose starts and ends fill a set of queries
 
 
 def find_devices() -> list["Device"]:
-    # wgpu's OpenGL layer is best-effort, and mostly lists the same devices again.
+    # wgpu's OpenGL layer is best-effort, and mostly lists the same devices again. Merely starting it makes
+    # Mesa's LLVM global, and a later import of Triton, as by torchvision, then crashes.
+    with suppress(RuntimeError):  # wgpu has started already
+        set_instance_extras(backends=["Primary"])
     adapters = [a for a in wgpu.gpu.enumerate_adapters_sync() if "GL" not in a.info["backend_type"]]
     if not adapters:
         raise BackendUnavailable(

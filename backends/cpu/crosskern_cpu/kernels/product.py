@@ -216,31 +216,41 @@ class _Product:
         is_direct = ~(rows.top + tile.rows > rows.end) & ~is_narrow & ~(depth > _RUN) & self.is_brief
         if rows.units:
             rows.units.multiply(weights, upcoming, scratch)
-        for start in [] if rows.units else code.range(0, depth.at_least(1), _RUN):
-            run, is_short = (start, (start + _RUN).at_most(depth)), ~(rows.top + tile.short < rows.end)
-            for short in code.either(is_short) if tile.short < tile.rows else [False]:
-                sums = self._multiply(frame, rows, tile.short if short else tile.rows, weights, upcoming, run)
-                for direct in code.either(is_direct) if self.is_brief and not short else [False]:
-                    if direct:
-                        for number, total in enumerate(sums):
-                            frame.finish(self.result, views, [self._place(rows.top, left, number)], total)
-                    else:
+        else:
+            for start, is_short, sums in self._runs(frame, rows, weights, upcoming):
+                for direct in code.either(is_direct) if self.is_brief and not is_short else [False]:
+                    if not direct:
                         self._add_to(scratch, sums, is_first=start.equals(0))
+                        continue
+                    for number, total in enumerate(sums):
+                        frame.finish(self.result, views, [self._place(rows.top, left, number)], total)
         with code.when(~is_direct):
-            count = (rows.end - rows.top).at_most(tile.rows)
-            together = (
-                0
-                if self.is_brief
-                else self._finish_together(
-                    frame, views, rows.top, left, is_narrow.select(count.like(0), count), scratch
-                )
-            )
-            for down in code.range(together, count):
-                for strip in strips(left, (left + tile.columns).at_most(views[-1].shape[1]), tile.lanes):
-                    total = (scratch + (down * tile.columns + (strip.start - left))).load(
-                        Strip(down, tile.lanes)
-                    )
-                    frame.finish(self.result, views, [(rows.top + down, strip)], total)
+            self._finish_from(scratch, frame, views, rows, left, is_narrow)
+
+    def _runs(
+        self, frame: Frame, rows: _Rows, panel: Pointer, upcoming: Pointer
+    ) -> Iterator[tuple[Value, bool, list[Value]]]:
+        """Where each run of the depth starts, whether the tile is the short one, and its sums."""
+        code, tile, depth = frame.code, self.tile, frame.sizes["depth"]
+        for start in code.range(0, depth.at_least(1), _RUN):
+            run, has_few_rows = (start, (start + _RUN).at_most(depth)), ~(rows.top + tile.short < rows.end)
+            for is_short in code.either(has_few_rows) if tile.short < tile.rows else [False]:
+                height = tile.short if is_short else tile.rows
+                yield start, is_short, self._multiply(frame, rows, height, panel, upcoming, run)
+
+    def _finish_from(
+        self, scratch: Pointer, frame: Frame, views: list[Operand], rows: _Rows, left: Value, is_narrow: Value
+    ) -> None:
+        """The epilogue of a tile whose sums lie in memory."""
+        tile, count = self.tile, (rows.end - rows.top).at_most(self.tile.rows)
+        finished: Value | int = 0
+        if not self.is_brief:
+            whole_rows = is_narrow.select(count.like(0), count)
+            finished = self._finish_together(frame, views, rows.top, left, whole_rows, scratch)
+        for down in frame.code.range(finished, count):
+            for strip in strips(left, (left + tile.columns).at_most(views[-1].shape[1]), tile.lanes):
+                total = (scratch + (down * tile.columns + (strip.start - left))).load(Strip(down, tile.lanes))
+                frame.finish(self.result, views, [(rows.top + down, strip)], total)
 
     def _add_to(self, scratch: Pointer, sums: list[Value], is_first: Value) -> None:
         whole = Strip(scratch.code.constant(0), self.tile.lanes)

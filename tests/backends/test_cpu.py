@@ -54,8 +54,9 @@ TARGETS = [("generic", "")] + [("haswell", "+avx2,+fma,+f16c")] * (platform.mach
 @pytest.mark.exhaustive
 @pytest.mark.parametrize(("name", "features"), TARGETS)
 def test_the_kernels_are_right_on_other_instruction_sets(name, features):
-    cases = "cpu-tuned and (float16 or conv or softmax or pool)"
-    arguments = "-m", "pytest", "-q", "-p", "no:cacheprovider", "tests/backends/test_cases.py", "-k", cases
+    cases = "cpu-tuned and (float16 or conv or softmax or pool) or test_cpu_layers and bytes"
+    files = "tests/backends/test_cases.py", "tests/backends/test_cpu_layers.py"
+    arguments = "-m", "pytest", "-q", "-p", "no:cacheprovider", *files, "-k", cases
     python(*arguments, NUMBA_CPU_NAME=name, NUMBA_CPU_FEATURES=features)
 
 

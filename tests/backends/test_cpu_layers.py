@@ -12,6 +12,7 @@ from bench.networks.builder import GraphBuilder
 from crosskern import ops
 from crosskern_cpu import jit
 from crosskern_cpu.kernels import winograd
+from crosskern_cpu.kernels.product import Packed
 from tests import variants
 from tests.arrays import assert_close, assert_equal, channels_last, floats, integers, values
 
@@ -90,6 +91,37 @@ def test_winograd_in_bands_serves_smaller_images_too(monkeypatch):
     assert names(node.primitive for node in model._executors[0].plans[0].graph.nodes).count("ToTiles") > 2
 
 
+def winograd_sides(primitives):
+    return {step.filtering.side for step in primitives if isinstance(step, winograd.ToTiles)}
+
+
+@pytest.mark.parametrize(
+    ("shape", "side"),
+    [((2, 7, 9, 16), 2), ((1, 13, 18, 38), 4), ((1, 90, 83, 18), 4), ((1, 13, 13, 17), None)],
+)
+@pytest.mark.parametrize(("dtype", "zero"), [("uint8", 0), ("int8", 5)])
+def test_winograd_on_bytes_is_exact(shape, side, dtype, zero):
+    random, scale, zero = np.random.default_rng(0), floats(0.01), np.array(zero, dtype)
+    x = random.integers(0, 256, shape, "uint8").view(dtype)
+    w = random.integers(-128, 128, (19, shape[-1], 3, 3), "int8")
+    options = {"pads": (2, 1, 0, 1), "layout": "NHWC"}
+    steps = compiled(lambda x: ops.conv_integer(x, w, zero, **options), x, math="strict")
+    assert winograd_sides(steps) == ({side} if side and jit.host().byte_dot == "pmaddwd" else set())
+    quantized = scale, zero, w, scale, np.array(0, "int8"), scale * 30, zero, values(19, dtype="int32") % 999
+    compiled(lambda x: ops.qlinear_conv(x, *quantized, **options), x)
+
+
+@pytest.mark.parametrize(("channels", "side"), [(114, 4), (116, 2), (1826, 2), (1828, None)])
+def test_winograd_on_bytes_gives_way_before_it_overflows(channels, side):
+    """The filters and images are the extremes of the sums, and of each transform."""
+    x = np.full((3, 12, 12, channels), 255, "uint8")
+    x[1, ::2, ::2] = x[1, 1::2, 1::2] = x[2, 2::4] = x[2, :, 2::4] = 0
+    w = np.full((16, channels, 3, 3), -128, "int8")
+    w[1], w[2, :, 1], w[3, :, 1, ::2], w[3, :, ::2, 1] = 127, 127, 127, 127
+    steps = compiled(lambda x: ops.conv_integer(x, w, pads=1, layout="NHWC"), x)
+    assert winograd_sides(steps) == ({side} if side and jit.host().byte_dot == "pmaddwd" else set())
+
+
 @pytest.mark.parametrize("largest", [64, 65, 127])
 def test_pairs_of_bytes_never_saturate(largest):
     w = np.full((40, 24), largest, "int8") * np.int8([1, -1] * 12)
@@ -109,7 +141,7 @@ def test_pairs_of_bytes_never_saturate(largest):
 def test_deep_products_of_bytes_use_amx_where_there_is_any(shape, filters, options):
     x, w = values(*shape, dtype="uint8"), values(*filters, dtype="int8")
     steps = compiled(lambda x: ops.conv_integer(x, w, layout="NHWC", **options), x)
-    assert steps[-1].tile.on_units == jit.host().has_amx
+    assert {step.tile.on_units for step in steps if isinstance(step, Packed)} == {jit.host().has_amx}
     scale, zero = floats(0.01), np.array(3, "uint8")
     quantized = scale, zero, w, scale, np.array(0, "int8"), scale * 30, zero
     compiled(lambda x: ops.qlinear_conv(x, *quantized, layout="NHWC", **options), x)

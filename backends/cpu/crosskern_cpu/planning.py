@@ -45,7 +45,7 @@ from .kernels.sort import ByDigit, digit_step, lower_sort, sort_step
 from .kernels.suppress import suppress_step
 from .kernels.unrolled_window import can_unroll, unrolled_window_step
 from .kernels.window import window_step
-from .kernels.winograd import FromTiles, ToTiles, lower_winograd, suits_winograd, transform_step
+from .kernels.winograd import FromTiles, ToTiles, filtering_for, lower_winograd, transform_step
 from .planar import is_planar, lower_planar
 from .program import CpuProgram
 from .quick import with_quick_functions
@@ -75,8 +75,8 @@ def _lowered(node: Node, tuned: bool, fast: bool) -> Iterator[Node]:
             yield from lower_planar(node, window)
         case Window(weighted=True) | Conv() as window if tuned and suits_depthwise(node):
             yield from lower_depthwise(node, window)
-        case Conv() as conv if fast and tuned and suits_winograd(node, conv):
-            yield from lower_winograd(node, conv)
+        case Conv() as conv if tuned and (filtering := filtering_for(node, conv, fast)):
+            yield from lower_winograd(node, conv, filtering)
         case Matmul() | Conv() as product:
             yield from lower_product(node, product, tuned)
         case QuantizedMatmul() as quantized:

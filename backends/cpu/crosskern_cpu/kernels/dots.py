@@ -14,7 +14,7 @@ from .. import jit
 from ..code import Value, llvm_type
 from ..machine import ByteDot
 
-_INT16: DType = np.dtype("int16")
+INT16: DType = np.dtype("int16")
 _PMADDWD = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}  # by lanes
 _PMADDUBSW = {8: "avx2.pmadd.ub.sw", 16: "avx512.pmaddubs.w.512"}
 
@@ -52,8 +52,13 @@ class Dot:
             case "pmaddwd" if jit.host().vector_bytes > 16 and _has_seven_bits(weights):
                 return Dot(left, right, INT32, "pmaddubsw")
             case "pmaddwd":
-                return Dot(_INT16, _INT16, INT32, instruction)
+                return Dot.of_halves()
         return Dot(INT32, INT32, INT32)
+
+    @staticmethod
+    def of_halves() -> "Dot":
+        """Sums of 16-bit integers in 32 bits, on x86."""
+        return Dot(INT16, INT16, INT32, "pmaddwd")
 
     @property
     def depth(self) -> int:
@@ -98,7 +103,7 @@ class Dot:
             case "pmaddwd":
                 return total + call(f"x86.{_PMADDWD[lanes]}", *unpacked())
             case "pmaddubsw":
-                ones = code.constant(1, _INT16).spread(2 * lanes).llvm
+                ones = code.constant(1, INT16).spread(2 * lanes).llvm
                 pairs = code.call(f"llvm.x86.{_PMADDUBSW[lanes]}", ones.type, unpacked())
                 return total + call(f"x86.{_PMADDWD[lanes]}", pairs, ones)
             case "usdot" | "udot":

@@ -136,9 +136,11 @@ def _in_panels(node: Node, right: View, width: int, dot: Dot) -> Generator[Node,
     return packed.broadcast([*right.shape[:batch], *packed.shape[batch:]])
 
 
-def lower_product(node: Node, primitive: Matmul | Conv, tuned: bool) -> Iterator[Node]:
+def lower_product(
+    node: Node, primitive: Matmul | Conv, tuned: bool, dot: Dot | None = None
+) -> Iterator[Node]:
     left, right, *extras = node.operands
-    dot = Dot.of(left.dtype, right, host().byte_dot if tuned else "none")
+    dot = dot or Dot.of(left.dtype, right, host().byte_dot if tuned else "none")
     dtype, batch = dot.left, node.output.rank - 2
     tile = _choose_tile(node, dot) if tuned else Tile(1, 1, 1, 1)
     if not divisible(left.shape[-1], dot.depth):

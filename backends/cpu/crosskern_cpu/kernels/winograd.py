@@ -11,48 +11,37 @@ from typing import ClassVar
 import numpy as np
 
 from crosskern.ir import pages
-from crosskern.ir.dtypes import FLOAT32, working
+from crosskern.ir.dtypes import FLOAT32, INT8, UINT8, working
 from crosskern.ir.expressions import operand, total
 from crosskern.ir.formulas import Constants, Formula
 from crosskern.ir.graph import Node
 from crosskern.ir.lowering import restaged
 from crosskern.ir.primitives import Conv, Fusible, Matmul, Primitive, Slide
-from crosskern.ir.sizes import Size, ceil_div, product, same, typical
+from crosskern.ir.sizes import Size, ceil_div, divisible, product, same, typical
 from crosskern.ir.views import View
 
 from ..access import Pointer, Strip
 from ..code import Value
+from ..jit import host
 from ..machine import usable_cores
 from ..steps import Frame, Kernel, Step, lanes_for, reading
+from .dots import Dot
+from .minimal_filtering import Filtering
 from .product import lower_product
 
-# At which the polynomials are evaluated, with infinity. The usual 2 and -2 give a larger error.
-_POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 0.5, -2)}
 # Of the output, by tile. The weights grow 1.8 and 4 times, which a smaller image cannot repay fetching.
-_LEAST_SIDE = {2: 6, 4: 12}
+_LEAST_SIDE = {4: 12, 2: 6}
 _LEAST_CHANNELS = 16  # which fill any vector
 _BAND_BYTES = 400_000  # of tiles, for each core
 _LEAST_TILES = 48  # in a band for each core, to repay reading the weights again
 _MOST_BANDS = 32
 
 
-def _evaluation(side: int, terms: int) -> np.ndarray:
-    """Takes a polynomial's coefficients to its values at the points."""
-    return np.vstack([np.vander(_POINTS[side], terms, increasing=True), np.eye(terms)[-1]])
-
-
-def _matrices(side: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For the input, the weights and the output. Inexact fractions go with the weights, done once."""
-    interpolation = np.linalg.inv(_evaluation(side, side + 2)).T
-    leading = np.array([row[np.flatnonzero(row.round(9))[-1]] for row in interpolation])[:, None]
-    return (interpolation / leading).round(9), _evaluation(side, 3) * leading, _evaluation(side, side).T
-
-
 @dataclass(frozen=True, eq=False)
 class ToTiles(Primitive):
     """From `[image, row, column, channel]` to `[image, tile row, tile column, point, channel]`."""
 
-    side: int
+    filtering: Filtering
     slides: tuple[Slide, ...]
 
 
@@ -60,28 +49,38 @@ class ToTiles(Primitive):
 class FromTiles(Fusible):
     """The reverse."""
 
-    side: int
+    filtering: Filtering
     own: ClassVar[int] = 1
 
 
-def suits_winograd(node: Node, conv: Conv) -> bool:
+def filtering_for(node: Node, conv: Conv, fast: bool) -> Filtering | None:
+    """The largest tile that suits the convolution, if any does."""
     x, w = node.operands[:2]
     is_plain = len(conv.slides) == 2 and all((s.taps, s.stride, s.dilation) == (3, 1, 1) for s in conv.slides)
-    if not is_plain or w.data is None or working(w.dtype) != FLOAT32 or not same(x.shape[0], 1):
-        return False
-    is_deep = all(size >= _LEAST_CHANNELS for size in w.shape[-2:])
-    return is_deep and min(typical(slide.outputs) for slide in conv.slides) >= _LEAST_SIDE[2]
+    if not is_plain or w.data is None or not same(x.shape[0], 1) or min(w.data.shape[-2:]) < _LEAST_CHANNELS:
+        return None
+    shortest = min(typical(slide.outputs) for slide in conv.slides)
+    sides = [side for side, least in _LEAST_SIDE.items() if shortest >= least]
+    if sides and fast and working(w.dtype) == FLOAT32:
+        return Filtering(sides[0], is_whole=False)
+    # It multiplies 16-bit integers, which costs little more unless the processor has dot products of bytes.
+    if (x.dtype, w.dtype) == (UINT8, INT8) and host().byte_dot == "pmaddwd" and divisible(w.shape[-2], 2):
+        whole = (Filtering(side, is_whole=True) for side in sides)
+        return next((each for each in whole if pages.looked_at(w.data[0], each.is_exact_for)), None)
+    return None
 
 
-def lower_winograd(node: Node, conv: Conv) -> Iterator[Node]:
+def lower_winograd(node: Node, conv: Conv, filtering: Filtering) -> Iterator[Node]:
     """A large image goes in bands of rows, so that the tiles are still in the cache when they are needed."""
     x, w, *rest = (view.select(0, 0) for view in (*node.operands, node.output))
     if not same(x.strides[-1], 1):
         x = yield from restaged(node, x, x.dtype)
     (down, across), images = conv.slides, x.shape[0]
-    side = 4 if min(typical(down.outputs), typical(across.outputs)) >= _LEAST_SIDE[4] else 2
-    points, (rows, columns) = (side + 2) ** 2, (ceil_div(slide.outputs, side) for slide in conv.slides)
-    weights, multiply = _transformed_weights(w, side), Matmul(total(FLOAT32))
+    side, points = filtering.side, filtering.points
+    rows, columns = (ceil_div(slide.outputs, side) for slide in conv.slides)
+    dot = Dot.of_halves() if filtering.is_whole else Dot(FLOAT32, FLOAT32, FLOAT32)
+    assert w.data is not None
+    weights, multiply = View.constant(filtering.transformed(w.data)), Matmul(total(dot.total))
     rest = [view.split(0, [images, down.outputs, across.outputs]) for view in rest]
     result = conv.result.with_operands(lambda number: operand(number - 1, node.operands[number].dtype))
 
@@ -89,19 +88,20 @@ def lower_winograd(node: Node, conv: Conv) -> Iterator[Node]:
     packed: Node | None = None
     for band in range(count):
         top, end = (rows * number // count for number in (band, band + 1))
-        tiles, products = (View.new([images, end - top, columns, points, c], FLOAT32) for c in w.shape[-2:])
+        tiles = View.new([images, end - top, columns, points, w.shape[-2]], dot.left)
+        products = View.new([*tiles.shape[:-1], w.shape[-1]], dot.total)
         left, output = map(_by_point, (tiles, products))
         shifted = down._replace(before=down.before - top * side)
-        yield Node(ToTiles(side, (shifted, across)), (x,), tiles, node.origins)
+        yield Node(ToTiles(filtering, (shifted, across)), (x,), tiles, node.origins)
         if packed is None:
             *copies, packed = lower_product(
-                Node(multiply, (left, weights), output, node.origins), multiply, True
+                Node(multiply, (left, weights), output, node.origins), multiply, True, dot
             )
             yield from copies
         yield packed.with_views([left, packed.operands[1], output])
         bottom = down.outputs if band == count - 1 else end * side
         *extras, output = (view.narrow(1, top * side, bottom - top * side) for view in rest)
-        yield Node(FromTiles(result, side), (products, *extras), output, node.origins)
+        yield Node(FromTiles(result, filtering), (products, *extras), output, node.origins)
 
 
 def _bands(rows: int, columns: int, tile_bytes: int) -> int:
@@ -110,17 +110,8 @@ def _bands(rows: int, columns: int, tile_bytes: int) -> int:
 
 
 def _by_point(view: View) -> View:
-    matrices = View.new([product(view.shape[:3]), *view.shape[-2:]], FLOAT32).move(1, 0)
+    matrices = View.new([product(view.shape[:3]), *view.shape[-2:]], view.dtype).move(1, 0)
     return replace(matrices, buffer=view.buffer)
-
-
-def _transformed_weights(w: View, side: int) -> View:
-    assert w.data is not None
-    transform, points = _matrices(side)[1], (side + 2) ** 2
-    weights = pages.empty([points, w.data.size // 9], FLOAT32)
-    np.matmul(np.kron(transform, transform).astype(FLOAT32), w.data.reshape(9, -1), out=weights)
-    pages.note_copy(w.data)
-    return View.constant(weights.reshape(points, *w.data.shape[-2:]))
 
 
 def _times(matrix: np.ndarray, vector: Sequence[Value]) -> list[Value]:
@@ -144,6 +135,12 @@ def _transformed(matrix: np.ndarray, columns: Iterator[list[Value]]) -> Iterator
     return (value for row in zip(*halfway, strict=True) for value in _times(matrix, row))
 
 
+def _divided_exactly(multiple: Value, divisor: int) -> Value:
+    """The multiple may have wrapped around, but an odd factor has an inverse modulo 2**32."""
+    twos = (divisor & -divisor).bit_length() - 1
+    return multiple * pow(divisor >> twos, -1, 2**32) >> twos
+
+
 def _each_strip(frame: Frame, tiles: int, lanes: int) -> Iterator[tuple[Value, Value, Value, Strip]]:
     """The image, row and column of each tile, and each strip of its channels. The last may overlap."""
     shape = frame.views[tiles].shape
@@ -156,57 +153,62 @@ def _each_strip(frame: Frame, tiles: int, lanes: int) -> Iterator[tuple[Value, V
 
 @dataclass(frozen=True)
 class _ToTiles:
-    side: int
+    filtering: Filtering
     lanes: int
 
     def emit(self, frame: Frame) -> None:
-        code, (x, tiles), span = frame.code, frame.views, range(self.side + 2)
+        code, (x, tiles), side = frame.code, frame.views, self.filtering.side
+        span = range(side + 2)
         zeros = Pointer.on_stack(code, x.pointer.dtype, self.lanes)
-        zeros.store(Strip(code.constant(0), self.lanes), code.constant(0, FLOAT32))
+        zeros.store(Strip(code.constant(0), self.lanes), code.constant(0, working(zeros.dtype)))
 
         def element(image: Value, y: Value, x_: Value, strip: Strip) -> Value:
             is_real = y.within(x.shape[1]) & x_.within(x.shape[2])
-            return x.at(image, y, x_, strip.start).if_inside(is_real, zeros).load(strip)
+            value = x.at(image, y, x_, strip.start).if_inside(is_real, zeros).load(strip)
+            return value.resize(tiles.pointer.dtype) if self.filtering.is_whole else value
 
         for image, row, column, strip in _each_strip(frame, 1, self.lanes):
-            top, left = row * self.side - frame.sizes["top"], column * self.side - frame.sizes["left"]
+            top, left = row * side - frame.sizes["top"], column * side - frame.sizes["left"]
             columns = ([element(image, top + i, left + j, strip) for i in span] for j in span)
-            for point, value in enumerate(_transformed(_matrices(self.side)[0], columns)):
+            for point, value in enumerate(_transformed(self.filtering.matrices().input, columns)):
                 tiles[image, row, column, point, strip] = value
 
 
 @dataclass(frozen=True)
 class _FromTiles:
-    side: int
+    filtering: Filtering
     result: Formula
     lanes: int
 
     def emit(self, frame: Frame) -> None:
-        code, tiles, output, side = frame.code, frame.views[0], frame.views[-1], self.side
+        code, tiles, output, side = frame.code, frame.views[0], frame.views[-1], self.filtering.side
         span = range(side + 2)
-        scratch = Pointer.on_stack(code, FLOAT32, side * side * self.lanes)
+        scratch = Pointer.on_stack(code, tiles.pointer.dtype, side * side * self.lanes)
         for image, row, column, strip in _each_strip(frame, 0, self.lanes):
             columns = ([tiles[image, row, column, i * len(span) + j, strip] for i in span] for j in span)
-            for number, value in enumerate(_transformed(_matrices(side)[2], columns)):
+            for number, value in enumerate(_transformed(self.filtering.matrices().output, columns)):
                 (scratch + number * self.lanes).store(strip, value)
             top, left = row * side, column * side
             for y in code.range(top, (top + side).at_most(output.shape[1])):
                 for x in code.range(left, (left + side).at_most(output.shape[2])):
                     value = (scratch + ((y - top) * side + x - left) * self.lanes).load(strip)
+                    if self.filtering.is_whole:
+                        value = _divided_exactly(value, self.filtering.multiple)
                     elements = reading(frame.views, image, y, x, strip)
                     output[image, y, x, strip] = frame.evaluate(self.result, self.lanes, elements, [value])
 
 
 def transform_step(node: Node, transform: ToTiles | FromTiles) -> Step:
-    lanes, constants = lanes_for(tuned=True), Constants()
+    filtering, constants = transform.filtering, Constants()
+    lanes = _LEAST_CHANNELS if filtering.is_whole else lanes_for(tuned=True)
     kernel: Kernel
     sizes: dict[str, Size] = {}
     if isinstance(transform, ToTiles):
-        kernel, tiles = _ToTiles(transform.side, lanes), node.output
+        kernel, tiles = _ToTiles(filtering, lanes), node.output
         sizes = {"top": transform.slides[0].before, "left": transform.slides[1].before}
     else:
         kernel, tiles = (
-            _FromTiles(transform.side, constants.formula(transform.result), lanes),
+            _FromTiles(filtering, constants.formula(transform.result), lanes),
             node.operands[0],
         )
     tasks = tiles.shape[0] * tiles.shape[1] * tiles.shape[2]

@@ -102,6 +102,8 @@ def program(cpu: backend.Backend, graph: Graph, threads: int) -> backend.Program
 
 
 def loop_body(cpu: backend.Backend, graph: Graph, threads: int) -> CpuProgram:
+    if cpu.tuning == "auto":  # a small step adds up over the turns
+        cpu = replace(cpu, tuning="tuned")
     return _linked(graph, [step_for(cpu, node, threads) for node in graph.nodes], threads, True)
 
 

@@ -3,6 +3,7 @@
 A convolution differs only in where a tile's rows lie: at each tap, at a pixel of the input or at zeros.
 """
 
+import itertools
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple
@@ -13,7 +14,7 @@ from crosskern.ir.formulas import Constants, Formula
 from crosskern.ir.graph import Node
 from crosskern.ir.lowering import deepened, geometry, restaged, unrepeated
 from crosskern.ir.primitives import Conv, Fusible, Map, Matmul, Slide
-from crosskern.ir.sizes import Size, ceil_div, derived, divisible, is_fixed, larger, product, same, typical
+from crosskern.ir.sizes import ceil_div, derived, divisible, larger, product, same, typical
 from crosskern.ir.views import View, merge_axes
 
 from ..access import CACHE_LINE, Pointer, Strip, strips
@@ -24,23 +25,10 @@ from ..tasks import panel_span, row_block
 from . import amx
 from .dots import Dot
 from .sources import Sources
+from .tiles import Tile, choose_tile
 
 _SHALLOW = 8  # channels, too few to keep the loop over them going
 _RUN = 4096  # a deep product is summed in runs, which keeps its rounding error small
-_SMALL = 1 << 17  # weights of a product, which stay in L2
-
-
-@dataclass(frozen=True)
-class Tile:
-    rows: int
-    vectors: int
-    lanes: int
-    short: int  # the rows of the tile that finishes a block, if so few are left
-    on_units: bool = False  # whether it lies in the matrix units, and not in vectors
-
-    @property
-    def columns(self) -> int:
-        return self.vectors * self.lanes
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,47 +43,6 @@ class Packed(Fusible):
     dot: Dot
     flushes: bool = False  # subnormal numbers
     own: ClassVar[int] = 2
-
-
-def _choose_tile(node: Node, dot: Dot) -> Tile:
-    """The tile that fills the registers, and of those that waste few columns, the widest.
-
-    Plans share their packed weights, so the width for large ones does not depend on the rows.
-    """
-    (rows, columns), depth = (
-        node.output.shape[-2:],
-        product(node.operands[1].shape[node.output.rank - 2 : -1]),
-    )
-    lanes, accumulators = host().vector_bytes // dot.total.itemsize, host().registers * 3 // 4
-    is_known = is_fixed(depth, columns)
-    if is_known and _suits_matrix_units(node.operands[1], depth, dot):
-        return (
-            Tile(amx.SIDE, 2, lanes, amx.SIDE, on_units=True)
-            if typical(rows) >= lanes
-            else Tile(8, 2, lanes, 2)
-        )
-    if same(rows, 1) and is_known and depth * columns <= _SMALL:  # as in a recurrent layer
-        return Tile(1, min(8, 4, 2, 1, key=lambda v: ceil_div(int(columns), v * lanes) * max(v, 4)), lanes, 1)
-    usual, extra = accumulators // 6, bool(dot.bias)  # with a bias, each row has one more sum
-    # With 16 registers, four rows of three vectors leave none for a product that is not added at once.
-    widths = [*range(usual, 0, -1), *([3] if usual < 3 and dot.adds_in_place else [])]
-
-    def cost(vectors: int) -> float:
-        """The fewer vectors, the more loads there are for each multiplication."""
-        return typical(ceil_div(columns, vectors * lanes)) * vectors * (1 + 0.25 / min(vectors, usual) ** 2)
-
-    vectors = min(widths, key=cost) if is_fixed(columns) else min(usual, 2)
-    height = min((accumulators + extra) // (vectors + extra), 8)
-    return Tile(height, vectors, lanes, short=4 if vectors < 3 and typical(rows) % height > 2 else 2)
-
-
-def _suits_matrix_units(right: View, whole_depth: Size, dot: Dot) -> bool:
-    fits = (
-        divisible(right.shape[-2], amx.STEP)
-        and 0 < whole_depth <= amx.DEEPEST
-        and right.shape[-1] >= amx.SIDE // 2
-    )
-    return host().has_amx and dot.instruction == "vpdpbusd" and fits
 
 
 def _with_taps_as_depth(
@@ -142,7 +89,7 @@ def lower_product(
     left, right, *extras = node.operands
     dot = dot or Dot.of(left.dtype, right, host().byte_dot if tuned else "none")
     dtype, batch = dot.left, node.output.rank - 2
-    tile = _choose_tile(node, dot) if tuned else Tile(1, 1, 1, 1)
+    tile = choose_tile(node, dot) if tuned else Tile(1, 1, 1, 1)
     if not divisible(left.shape[-1], dot.depth):
         left = yield from deepened(node, left, -1, dot.left, dot.depth)
         right = yield from deepened(node, right, -2, right.dtype, dot.depth)
@@ -314,22 +261,37 @@ class _Product:
         code, tile, depth = frame.code, self.tile, frame.sizes["depth"]
         strip, zero = Strip(depth, tile.lanes), code.constant(0, panel.dtype).spread(tile.lanes)
         line = min(tile.columns, CACHE_LINE // panel.dtype.itemsize)
-        biases = self.dot.biases(zero)
-        sums = [[Variable(zero) for _ in range(tile.vectors + len(biases))] for _ in range(height)]
-        done = Variable(code.constant(0))
+        biases, done = self.dot.biases(zero), Variable(code.constant(0))
+        chains = [
+            [[Variable(zero) for _ in range(tile.vectors + len(biases))] for _ in range(height)]
+            for _ in range(tile.chains if height == tile.short else 1)
+        ]
         for addresses in rows.sources.by_tap(height):
             sources = [Pointer.at(address, panel.dtype) for address in addresses]
-            for k in code.range(*run):
+            for k, chain in _dealt_out(*run, len(chains)):
                 weights = panel + (done.value + k) * tile.columns
                 vectors = [(weights + number * tile.lanes).load(strip) for number in range(tile.vectors)]
-                if tile.rows > 1:  # or else the weights are one stream, which the processor foresees
+                if height > 1:  # or else the weights are one stream, which the processor foresees
                     (upcoming + (done.value + k) * line).prefetch()
-                for source, row in zip(sources, sums, strict=True):
+                for source, row in zip(sources, chains[chain], strict=True):
                     element = source[k].spread(tile.lanes)
                     for vector, total in zip([*vectors, *biases], row, strict=True):
                         total.value = self.dot.added(total.value, element, vector)
             done.value += depth
+        sums, *others = chains
+        for other in others:
+            for total, part in zip(itertools.chain(*sums), itertools.chain(*other), strict=True):
+                total.value += part.value
         return [total for row in sums for total in self.dot.unbiased([each.value for each in row])]
+
+
+def _dealt_out(start: Value, stop: Value, chains: int) -> Iterator[tuple[Value, int]]:
+    """Each position with its chain, in turns. The first chain takes what is left over."""
+    even = stop - ((stop - start) & (chains - 1))
+    for first in start.code.range(start, even, chains):
+        yield from ((first + chain, chain) for chain in range(chains))
+    if chains > 1:
+        yield from ((position, 0) for position in start.code.range(even, stop))
 
 
 def product_step(node: Node, packed: Packed, threads: int) -> Step:

@@ -3,6 +3,7 @@
 import math
 import platform
 import re
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ import pytest
 import crosskern as ck
 from bench.networks.builder import GraphBuilder
 from crosskern import ops
-from crosskern_cpu import jit
+from crosskern_cpu import jit, planning
 from crosskern_cpu.kernels import winograd
 from crosskern_cpu.kernels.product import Packed
 from tests import variants
@@ -74,6 +75,41 @@ def test_a_tile_runs_over_the_ends_of_lines_and_images(space, columns):
     w, x = integers(columns, 9, 3, 2), integers(3, *space, 9)
     compiled(lambda x: ops.conv(x, w, pads=(1, 1, 2, 0), strides=(1, 2), layout="NHWC"), x)
     compiled(lambda x: ops.gelu(ops.conv(x, w / 8, pads=1, layout="NHWC")), x, compare=close)
+
+
+@pytest.mark.parametrize("depth", [1, 7, 8, 4099])
+@pytest.mark.parametrize("dtypes", [("float32", "float32"), ("uint8", "int8")])
+def test_a_plan_made_for_one_row_sums_it_in_chains_and_serves_any_number(depth, dtypes):
+    w, graph = integers(depth, 45).astype(dtypes[1]), GraphBuilder()
+    x = graph.input("x", ("rows", depth), dtypes[0])
+    product = graph.node(
+        "MatMul" if "float32" in dtypes else "MatMulInteger", x, graph.initializer(w, w.dtype)
+    )
+    graph.node("Cast", product, to=1)
+    proto = graph.model("product", "y", [None] * 2)
+    model, exact = (ck.load(proto, backend=name) for name in (variants.register("cpu-tuned"), "reference"))
+    for rows in 1, 2, 5, 7, 9, 25:
+        x = abs(integers(rows, depth)).astype(dtypes[0])
+        assert_equal(model(x), exact(x))
+    [plan] = model._executors[0].plans
+    assert plan.graph.nodes[-1].primitive.tile.chains > 1
+
+
+def test_the_small_steps_of_a_loop_are_vectorised(monkeypatch):
+    steps, loop_body = [], planning.loop_body
+
+    def record(*arguments):
+        with mock.patch.object(planning, "_linked", wraps=planning._linked) as linked:
+            program = loop_body(*arguments)
+        steps.extend(linked.call_args.args[1])
+        return program
+
+    monkeypatch.setattr(planning, "loop_body", record)
+    w, x = values(1, 64, 16) / 8, values(100, 1, 16)
+    model, exact = (ck.compile(lambda x: ops.lstm(x, w, w), backend=name) for name in ("cpu", "reference"))
+    close(model(x), exact(x))
+    lanes = [step.kernel.lanes for step in steps if hasattr(step.kernel, "formula")]
+    assert lanes and min(lanes) > 1
 
 
 def test_winograd_in_bands_serves_smaller_images_too(monkeypatch):

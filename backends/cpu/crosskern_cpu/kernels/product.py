@@ -243,10 +243,9 @@ class _Product:
         following = self._panel(right, panel + span)
         # Past the weights there may be no memory, and each prefetch there would walk the page tables anew.
         is_real = following.address < (frame.views[1].pointer + frame.sizes["weights"]).address
-        return (
-            following.if_inside(is_real, self._panel(right, panel))
-            + turn.at_most(parts - 1) * right.shape[1] * line
-        )
+        # Later tiles point at the weights in use: AMD's processors would fetch the others into L1 each time.
+        part = following + turn * right.shape[1] * line
+        return part.if_inside(is_real & (turn < parts), self._panel(right, panel))
 
     def _multiply(
         self,

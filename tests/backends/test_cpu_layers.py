@@ -227,6 +227,18 @@ def test_large_transpositions(shape):
     compiled(lambda x: x.transpose(0, 2, 1), values(*shape, dtype="int32"))
 
 
+def test_a_long_formula_covers_rows_of_every_width():
+    graph = GraphBuilder(opset=20)
+    x, y = graph.input("x", ("rows", "columns")), graph.input("y", ("rows", 1))
+    graph.node("Gelu", graph.node("Add", x, y))
+    proto = graph.model("layer", "z", [None] * 2)
+    model, exact = (ck.load(proto, backend=name) for name in (variants.register("cpu-tuned"), "reference"))
+    for shape in (64, 300), *((3, columns) for columns in range(1, 130)):
+        inputs = values(*shape), values(shape[0], 1)
+        close(model(*inputs), exact(*inputs))
+    assert len(model._executors[0].plans) == 1
+
+
 def test_a_small_operand_does_not_keep_the_rows_short():
     steps = compiled(lambda x, means: x - means, values(2, 300, 6, 4), values(2, 1, 6, 1))
     assert names(steps) == ["Map", "Map"]

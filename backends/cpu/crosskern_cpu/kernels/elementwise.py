@@ -11,6 +11,7 @@ from crosskern.ir.sizes import is_fixed, same, typical
 from crosskern.ir.views import in_output_order
 
 from ..access import Pointer, Strip, strips
+from ..code import Value
 from ..steps import LARGE, Frame, Operand, Step, lanes_for
 from .blocks import (
     TRANSPOSING_WIDTH,
@@ -60,8 +61,19 @@ class _Map:
                     for n, v in enumerate(views)
                 ]
                 for row in code.range(first, end):
-                    for strip in strips(*columns, self.lanes, self.together):
+                    for strip in self._strips(*columns):
                         frame.finish(self.formula, band, [(row, strip)])
+
+    def _strips(self, left: Value, right: Value) -> Iterator[Strip]:
+        """Where most of a long strip is left over, one that overlaps the last is quicker than short ones."""
+        if self.together > 1:
+            width = self.lanes * self.together
+            rest = (right - left) & (width - 1)
+            end = ((rest > width // 2) & (rest < right - left)).select(right, right - rest)
+            for start in left.code.range(left, end, width):
+                yield Strip(start.at_most(right - width), width)
+            left = end
+        yield from strips(left, right, self.lanes)
 
     def _turn(self, view: Operand, rows: Range, columns: Range) -> Operand:
         (top, bottom), (left, right), lanes = rows, columns, self.lanes
@@ -88,7 +100,8 @@ def map_step(node: Node, primitive: Map, tuned: bool) -> Step:
     )
     # Gather instructions pay only when there is arithmetic to do on what they fetch.
     lanes = lanes_for(tuned and not (len(formula) == 1 and any(map(is_strided, views)) and not turned))
-    kernel = _Map(formula, lanes, side_by_side(formula, views[-1], lanes), turned)
+    may_overlap = all(view.buffer is not node.output.buffer for view in node.operands)
+    kernel = _Map(formula, lanes, side_by_side(formula, views[-1], lanes) if may_overlap else 1, turned)
     return blocked(kernel, views, lanes, 8 + len(formula), constants.bits)
 
 

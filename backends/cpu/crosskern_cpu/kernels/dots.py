@@ -52,11 +52,11 @@ class Dot:
             case "pmaddwd" if jit.host().vector_bytes > 16 and _has_seven_bits(weights):
                 return Dot(left, right, INT32, "pmaddubsw")
             case "pmaddwd":
-                return Dot.of_halves()
+                return Dot.of_int16()
         return Dot(INT32, INT32, INT32)
 
     @staticmethod
-    def of_halves() -> "Dot":
+    def of_int16() -> "Dot":
         """Sums of 16-bit integers in 32 bits, on x86."""
         return Dot(INT16, INT16, INT32, "pmaddwd")
 

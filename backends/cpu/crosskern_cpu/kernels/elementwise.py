@@ -100,8 +100,9 @@ def map_step(node: Node, primitive: Map, tuned: bool) -> Step:
     )
     # Gather instructions pay only when there is arithmetic to do on what they fetch.
     lanes = lanes_for(tuned and not (len(formula) == 1 and any(map(is_strided, views)) and not turned))
-    may_overlap = all(view.buffer is not node.output.buffer for view in node.operands)
-    kernel = _Map(formula, lanes, side_by_side(formula, views[-1], lanes) if may_overlap else 1, turned)
+    # Long strips may overlap, which in place would apply the formula twice.
+    is_in_place = any(view.buffer is node.output.buffer for view in node.operands)
+    kernel = _Map(formula, lanes, 1 if is_in_place else side_by_side(formula, views[-1], lanes), turned)
     return blocked(kernel, views, lanes, 8 + len(formula), constants.bits)
 
 

@@ -20,7 +20,7 @@ class Tile:
     lanes: int
     short: int  # the rows of the tile that finishes a block, if so few are left
     on_units: bool = False  # whether it lies in the matrix units, and not in vectors
-    chains: int = 1  # among which the short tile shares out the depth, since each addition waits for the last
+    chains: int = 1  # independent sums in the short tile, which hide an addition's latency; a power of two
 
     @property
     def columns(self) -> int:

@@ -60,12 +60,12 @@ def filtering_for(node: Node, conv: Conv, fast: bool) -> Filtering | None:
     if not is_plain or w.data is None or not same(x.shape[0], 1) or min(w.data.shape[-2:]) < _LEAST_CHANNELS:
         return None
     shortest = min(typical(slide.outputs) for slide in conv.slides)
-    sides = [side for side, least in _LEAST_SIDE.items() if shortest >= least]
+    sides = [side for side in (4, 2) if shortest >= _LEAST_SIDE[side]]
     if sides and fast and working(w.dtype) == FLOAT32:
-        return Filtering(sides[0], is_whole=False)
-    # It multiplies 16-bit integers, which costs little more unless the processor has dot products of bytes.
+        return Filtering(sides[0], is_integer=False)
+    # Without VNNI, pairs of 16-bit channels multiply nearly as fast as bytes do.
     if (x.dtype, w.dtype) == (UINT8, INT8) and host().byte_dot == "pmaddwd" and divisible(w.shape[-2], 2):
-        whole = (Filtering(side, is_whole=True) for side in sides)
+        whole = (Filtering(side, is_integer=True) for side in sides)
         return next((each for each in whole if pages.looked_at(w.data[0], each.is_exact_for)), None)
     return None
 
@@ -78,7 +78,7 @@ def lower_winograd(node: Node, conv: Conv, filtering: Filtering) -> Iterator[Nod
     (down, across), images = conv.slides, x.shape[0]
     side, points = filtering.side, filtering.points
     rows, columns = (ceil_div(slide.outputs, side) for slide in conv.slides)
-    dot = Dot.of_halves() if filtering.is_whole else Dot(FLOAT32, FLOAT32, FLOAT32)
+    dot = Dot.of_int16() if filtering.is_integer else Dot(FLOAT32, FLOAT32, FLOAT32)
     assert w.data is not None
     weights, multiply = View.constant(filtering.transformed(w.data)), Matmul(total(dot.total))
     rest = [view.split(0, [images, down.outputs, across.outputs]) for view in rest]
@@ -137,8 +137,8 @@ def _transformed(matrix: np.ndarray, columns: Iterator[list[Value]]) -> Iterator
 
 def _divided_exactly(multiple: Value, divisor: int) -> Value:
     """The multiple may have wrapped around, but an odd factor has an inverse modulo 2**32."""
-    twos = (divisor & -divisor).bit_length() - 1
-    return multiple * pow(divisor >> twos, -1, 2**32) >> twos
+    shift = (divisor & -divisor).bit_length() - 1
+    return multiple * pow(divisor >> shift, -1, 2**32) >> shift
 
 
 def _each_strip(frame: Frame, tiles: int, lanes: int) -> Iterator[tuple[Value, Value, Value, Strip]]:
@@ -165,7 +165,7 @@ class _ToTiles:
         def element(image: Value, y: Value, x_: Value, strip: Strip) -> Value:
             is_real = y.within(x.shape[1]) & x_.within(x.shape[2])
             value = x.at(image, y, x_, strip.start).if_inside(is_real, zeros).load(strip)
-            return value.resize(tiles.pointer.dtype) if self.filtering.is_whole else value
+            return value.resize(tiles.pointer.dtype) if self.filtering.is_integer else value
 
         for image, row, column, strip in _each_strip(frame, 1, self.lanes):
             top, left = row * side - frame.sizes["top"], column * side - frame.sizes["left"]
@@ -192,15 +192,16 @@ class _FromTiles:
             for y in code.range(top, (top + side).at_most(output.shape[1])):
                 for x in code.range(left, (left + side).at_most(output.shape[2])):
                     value = (scratch + ((y - top) * side + x - left) * self.lanes).load(strip)
-                    if self.filtering.is_whole:
-                        value = _divided_exactly(value, self.filtering.multiple)
+                    if self.filtering.is_integer:
+                        value = _divided_exactly(value, self.filtering.gain)
                     elements = reading(frame.views, image, y, x, strip)
                     output[image, y, x, strip] = frame.evaluate(self.result, self.lanes, elements, [value])
 
 
 def transform_step(node: Node, transform: ToTiles | FromTiles) -> Step:
     filtering, constants = transform.filtering, Constants()
-    lanes = _LEAST_CHANNELS if filtering.is_whole else lanes_for(tuned=True)
+    # A strip of 16-bit integers has twice the lanes, but must not outgrow the channels.
+    lanes = _LEAST_CHANNELS if filtering.is_integer else lanes_for(tuned=True)
     kernel: Kernel
     sizes: dict[str, Size] = {}
     if isinstance(transform, ToTiles):

@@ -172,9 +172,9 @@ def integer_sums(
         if not all(map(same, space, x.shape[2:])):
             padded = View.new([*x.shape[:2], *space], UINT8, x.order)
             x, padding = emit(Pad((0, 0, *(s.before for s in geometry))), [x, p], padded), {}
-    if not _is_zero(p):  # what it adds to each filter's sums comes off the bias
         require_bias(bias, filters)
         totals = reshaped(_sums(w, *range(1, w.rank)), [filters])
+        # What the zero point adds to each filter's sums comes off the bias.
         bias = _less_product(bias or rounded(0, INT32), p, totals)
     sums = correlate(x, w, bias, INT32, **padding, **options)
     q = per_filter("w_zero_point", q, filters, x.rank - 1)

@@ -18,7 +18,6 @@ from crosskern import ops
 from crosskern.definitions.families.packed_formats import FORMATS
 from crosskern.ir.spec import Spec
 from crosskern_cpu import jit, threads
-from crosskern_cpu.kernels import product
 from crosskern_cpu.machine import Host
 from tests.arrays import assert_equal, channels_last, floats, values
 from tests.backends.test_cpu import python
@@ -275,8 +274,7 @@ def test_the_product_compiles_for_other_processors(triple, features, host, instr
         return stand_in
 
     stand_in = threads.runtime_key()
-    for module in jit, product:
-        monkeypatch.setattr(module, "host", lambda: host)
+    monkeypatch.setattr(jit, "host", lambda: host)
     monkeypatch.setattr(jit, "key_of", assemble)
     x = u8(32, 64)
     proto = model([node("MatMulInteger", "x w", "y")], {"x": x}, constants={"w": i8(64, 64)})

@@ -17,9 +17,9 @@ from crosskern.ir.primitives import Conv, Fusible, Map, Matmul, Slide
 from crosskern.ir.sizes import ceil_div, derived, divisible, larger, product, same, typical
 from crosskern.ir.views import View, merge_axes
 
+from .. import jit
 from ..access import CACHE_LINE, Pointer, Strip, strips
 from ..code import Value, Variable, joined
-from ..jit import host
 from ..steps import BRIEF, TOGETHER, Frame, Operand, Step
 from ..tasks import panel_span, row_block
 from . import amx
@@ -87,7 +87,7 @@ def lower_product(
     node: Node, primitive: Matmul | Conv, tuned: bool, dot: Dot | None = None
 ) -> Iterator[Node]:
     left, right, *extras = node.operands
-    dot = dot or Dot.of(left.dtype, right, host().byte_dot if tuned else "none")
+    dot = dot or Dot.of(left.dtype, right, jit.host().byte_dot if tuned else "none")
     dtype, batch = dot.left, node.output.rank - 2
     tile = choose_tile(node, dot) if tuned else Tile(1, 1, 1, 1)
     if not divisible(left.shape[-1], dot.depth):

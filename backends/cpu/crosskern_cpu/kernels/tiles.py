@@ -6,7 +6,7 @@ from crosskern.ir.graph import Node
 from crosskern.ir.sizes import Size, ceil_div, divisible, is_fixed, product, same, typical
 from crosskern.ir.views import View
 
-from ..jit import host
+from .. import jit
 from . import amx
 from .dots import Dot
 
@@ -36,7 +36,7 @@ def choose_tile(node: Node, dot: Dot) -> Tile:
         node.output.shape[-2:],
         product(node.operands[1].shape[node.output.rank - 2 : -1]),
     )
-    lanes, accumulators = host().vector_bytes // dot.total.itemsize, host().registers * 3 // 4
+    lanes, accumulators = jit.host().vector_bytes // dot.total.itemsize, jit.host().registers * 3 // 4
     is_known = is_fixed(depth, columns)
     if is_known and _suits_matrix_units(node.operands[1], depth, dot):
         return (
@@ -67,4 +67,4 @@ def _suits_matrix_units(right: View, whole_depth: Size, dot: Dot) -> bool:
         and 0 < whole_depth <= amx.DEEPEST
         and right.shape[-1] >= amx.SIDE // 2
     )
-    return host().has_amx and dot.instruction == "vpdpbusd" and fits
+    return jit.host().has_amx and dot.instruction == "vpdpbusd" and fits

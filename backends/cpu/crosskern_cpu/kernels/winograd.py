@@ -20,9 +20,9 @@ from crosskern.ir.primitives import Conv, Fusible, Matmul, Primitive, Slide
 from crosskern.ir.sizes import Size, ceil_div, divisible, product, same, typical
 from crosskern.ir.views import View
 
+from .. import jit
 from ..access import Pointer, Strip
 from ..code import Value
-from ..jit import host
 from ..machine import usable_cores
 from ..steps import Frame, Kernel, Step, lanes_for, reading
 from .dots import Dot
@@ -64,9 +64,10 @@ def filtering_for(node: Node, conv: Conv, fast: bool) -> Filtering | None:
     if sides and fast and working(w.dtype) == FLOAT32:
         return Filtering(sides[0], is_integer=False)
     # Without VNNI, pairs of 16-bit channels multiply nearly as fast as bytes do.
-    if (x.dtype, w.dtype) == (UINT8, INT8) and host().byte_dot == "pmaddwd" and divisible(w.shape[-2], 2):
-        whole = (Filtering(side, is_integer=True) for side in sides)
-        return next((each for each in whole if pages.looked_at(w.data[0], each.is_exact_for)), None)
+    is_bytes = (x.dtype, w.dtype) == (UINT8, INT8)
+    if is_bytes and jit.host().byte_dot == "pmaddwd" and divisible(w.shape[-2], 2):
+        tilings = (Filtering(side, is_integer=True) for side in sides)
+        return next((each for each in tilings if pages.looked_at(w.data[0], each.is_exact_for)), None)
     return None
 
 

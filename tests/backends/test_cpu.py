@@ -14,10 +14,9 @@ from llvmlite import binding, ir
 import crosskern as ck
 from bench import networks
 from crosskern.ir.dtypes import INT8, INT32
-from crosskern_cpu import half, jit, steps, threads
+from crosskern_cpu import jit, steps, threads
 from crosskern_cpu.access import Pointer, Strip
 from crosskern_cpu.code import Code
-from crosskern_cpu.kernels import attention, product
 from crosskern_cpu.machine import Host, describe
 from crosskern_cpu.planning import CALLS_BEFORE_SPECIALIZING
 from tests import variants
@@ -165,8 +164,7 @@ def test_the_kernels_compile_for_neon(monkeypatch):
         return stand_in
 
     stand_in = threads.runtime_key()
-    for module in jit, half, attention, product:
-        monkeypatch.setattr(module, "host", lambda: Host("NEON", 16, 32, True, "none"))
+    monkeypatch.setattr(jit, "host", lambda: Host("NEON", 16, 32, True, "none"))
     monkeypatch.setattr(jit, "key_of", assemble)
     for network, feeds in (
         (networks.squeezenet(), networks.image_feeds(1)),

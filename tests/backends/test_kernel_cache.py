@@ -20,7 +20,6 @@ import crosskern_cpu
 from crosskern import ops
 from crosskern.ir.cache_files import PREFIX
 from crosskern_cpu import jit, sources, store
-from crosskern_cpu.kernels import product
 from crosskern_cpu.machine import Host
 from crosskern_cpu.program import CpuProgram
 from examples.kernels import histogram, matmul
@@ -205,7 +204,7 @@ def test_an_emitter_runs_no_code_that_its_key_leaves_out(monkeypatch):
         (lambda x: ops.matmul_integer(x, values(64, 32, dtype="int8")), values(32, 64, dtype="uint8")),
         (lambda x: (matmul(x, x), histogram(x, bins=4, low=0, high=1)), values(4, 4)),
     ]
-    monkeypatch.setattr(product, "host", lambda: Host("AMX", 64, 32, True, "vpdpbusd", has_amx=True))
+    monkeypatch.setattr(jit, "host", lambda: Host("AMX", 64, 32, True, "vpdpbusd", has_amx=True))
     monkeypatch.setattr(jit, "key_of", watch)
     monkeypatch.setattr(
         CpuProgram, "__post_init__", mock.Mock(side_effect=InterruptedError)

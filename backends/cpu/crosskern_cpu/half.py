@@ -4,8 +4,8 @@ import numpy as np
 
 from crosskern.ir.dtypes import FLOAT16, FLOAT32, FLOAT64
 
+from . import jit
 from .code import Value
-from .jit import host
 
 _U16, _U32 = np.dtype("uint16"), np.dtype("uint32")
 _REBIAS = (127 - 15) << 23
@@ -13,7 +13,7 @@ _INFINITY = 0x7F800000
 
 
 def from_half(half: Value) -> Value:
-    if host().converts_half:
+    if jit.host().converts_half:
         return half.bits_as(FLOAT16).convert("fpext", FLOAT32)
     bits = half.resize(_U32)
     magnitude = bits & 0x7FFF
@@ -26,7 +26,7 @@ def to_half(value: Value) -> Value:
     """Rounded to the nearest, and on a tie to even."""
     if value.dtype == FLOAT64:
         value = _rounded_to_odd(value)
-    if host().converts_half:
+    if jit.host().converts_half:
         return value.convert("fptrunc", FLOAT16).bits_as(_U16)
     bits = value.bits_as(_U32)
     magnitude = bits & 0x7FFFFFFF

@@ -13,9 +13,9 @@ from crosskern.ir import pages
 from crosskern.ir.dtypes import FLOAT32, INT32, Array
 from crosskern.ir.graph import Node
 
+from . import jit
 from .access import Pointer
 from .code import Code
-from .jit import host
 from .machine import processor
 
 _SAMPLE = 4093  # elements of each constant, at least: a few subnormal ones cost little
@@ -24,7 +24,7 @@ _AS_ZERO = 0x8040  # the bits of MXCSR for results and for operands
 
 def would_be_slowed(node: Node) -> bool:
     # Without instructions for float16, its conversion goes through subnormal numbers.
-    if not (processor().triple.startswith("x86_64") and host().converts_half):
+    if not (processor().triple.startswith("x86_64") and jit.host().converts_half):
         return False
     constants = (view.buffer.data for view in node.operands if view.dtype == FLOAT32)
     return any(pages.looked_at(data, _has_some) for data in constants if data is not None)

@@ -15,9 +15,9 @@ from crosskern.ir.primitives import Attention
 from crosskern.ir.sizes import ceil_div, derived, divisible, is_fixed, product, same, typical
 from crosskern.ir.views import merge_axes
 
+from .. import jit
 from ..access import Pointer, Strip, strips
 from ..code import Value, Variable
-from ..jit import host
 from ..scalars import exp_below_zero
 from ..steps import Frame, Operand, Step, lanes_for, reading
 from ..tasks import FEW_QUERIES, attention_tasks
@@ -191,9 +191,9 @@ def attention_step(node: Node, attention: Attention, threads: int) -> Step:
 
     # Members that go together read the cache once, but there should be a task for each thread.
     parts = max(-(-typical(members) // _MOST_MEMBERS), threads // max(typical(outer), 1), 1)
-    together, vectors = max(-(-typical(members) // parts), 1), host().registers // 8
+    together, vectors = max(-(-typical(members) // parts), 1), jit.host().registers // 8
     few = FewQueries(score, attention.zeroed, together, lanes, vectors, divisible(width, vectors * lanes))
-    tile = 6 if host().registers == 16 else 8
+    tile = 6 if jit.host().registers == 16 else 8
     is_filled = -typical(width) % tile <= typical(width) // 16
     many = _ManyQueries(score, attention.zeroed, 2 * lanes, tile, tile if is_filled else 4)
     blocks = ceil_div(count, many.queries)

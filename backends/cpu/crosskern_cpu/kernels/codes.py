@@ -16,9 +16,9 @@ from crosskern.ir.graph import Node
 from crosskern.ir.primitives import Primitive, QuantizedMatmul
 from crosskern.ir.sizes import same
 
+from .. import jit
 from ..access import Pointer, Strip
 from ..code import Value, Variable, llvm_type
-from ..jit import host
 from ..machine import ByteDot
 from ..steps import Frame, Step
 from .dots import Dot
@@ -40,7 +40,7 @@ class Format:
     @staticmethod
     def of(node: Node, product: QuantizedMatmul) -> "Format":
         _, codes, _, zero_points, *_ = node.operands
-        lanes, instruction = host().vector_bytes // 4, host().byte_dot
+        lanes, instruction = jit.host().vector_bytes // 4, jit.host().byte_dot
         has_bytes = instruction != "pmaddwd" or lanes > 4  # SSE2 multiplies none
         known = zero_points.data if all(same(stride, 0) for stride in zero_points.strides) else None
         zero_point = int(known.flat[0]) if known is not None and known.size and known.dtype == UINT8 else None

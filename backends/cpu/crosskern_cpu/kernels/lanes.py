@@ -15,10 +15,9 @@ from crosskern.ir.flow import breaks_out, influence
 from crosskern.ir.formulas import Instruction
 
 from .. import code as llvm
-from .. import scalars
+from .. import jit, scalars
 from ..access import Pointer, Strip
 from ..code import Value
-from ..jit import host
 from ..steps import Frame
 from .scratch import Scratch
 
@@ -224,7 +223,7 @@ class Lanes:
                 yield start, Strip(zero, self.count, mask), places
                 continue
             # Without AVX-512, the only quick masked access is AVX2's load of wide elements.
-            is_quick = host().vector_bytes >= (32 if is_load and memory.dtype.itemsize >= 4 else 64)
+            is_quick = jit.host().vector_bytes >= (32 if is_load and memory.dtype.itemsize >= 4 else 64)
             for is_partial in [True] if is_quick else code.either((~mask).any()):
                 yield start + first.resize(INT64), Strip(zero, self.count, mask if is_partial else None), 1
 

@@ -18,9 +18,9 @@ from crosskern.ir.primitives import Fusible, QuantizedMatmul
 from crosskern.ir.sizes import ceil_div, derived, is_fixed
 from crosskern.ir.views import View
 
+from .. import jit
 from ..access import Pointer, Strip, strips
 from ..code import Value, Variable
-from ..jit import host
 from ..steps import Frame, Step, reading
 from ..tasks import TILE_ROWS, TILES, packed_row_block, packed_tasks
 from .codes import ByteSum, Format, Stage
@@ -45,7 +45,7 @@ def _fit_in_halves(scales: View) -> bool:
         return False
     with np.errstate(all="ignore"):
         parts = np.array_split(data, data.size // 2**16 + 1)
-        return host().converts_half and all(np.array_equal(part.astype(FLOAT16), part) for part in parts)
+        return jit.host().converts_half and all(np.array_equal(part.astype(FLOAT16), part) for part in parts)
 
 
 def lower_quantized(node: Node, product: QuantizedMatmul) -> Iterator[Node]:
@@ -277,7 +277,7 @@ class _QuantizedProduct:
 
 
 def quantized_step(node: Node, staged: Staged, threads: int) -> Step:
-    form, (rows, columns), vectors = staged.form, node.output.shape, host().registers // 8
+    form, (rows, columns), vectors = staged.form, node.output.shape, jit.host().registers // 8
     panels = ceil_div(columns, vectors * form.lanes)
     block = derived(packed_row_block, rows, panels, threads)
     constants = Constants()

@@ -367,3 +367,11 @@ def test_plans_for_one_row_and_for_many_share_their_weights(dtypes):
     w, multiply = values(512, 512, dtype=dtypes[1]), ops.matmul if "float32" in dtypes else ops.matmul_integer
     one, many = (compiled(lambda x: multiply(x, w), values(rows, 512, dtype=dtypes[0])) for rows in (1, 40))
     assert one[-1].tile.columns == many[-1].tile.columns
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_softmax_keeps_its_subnormal_weights(axis):
+    scores = np.linspace(-110, -80, 1 << 14, dtype="float32")
+    x = np.stack([scores, np.zeros_like(scores)], axis)
+    weights = ops.softmax(x, axis=axis, backend="cpu").take(0, axis)
+    np.testing.assert_array_max_ulp(weights, np.exp(scores.astype("float64")).astype("float32"), 2)

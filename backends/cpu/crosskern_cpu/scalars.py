@@ -46,15 +46,15 @@ def _power(base: Value, exponent: Value) -> Value:
     return ((exponent < 0) & ~_absolute(base).equals(1)).select(base.like(0), result.value)
 
 
-def _reduced_exp(x: Value, bias: int) -> tuple[Value, Value]:
-    """`exp(r)`, where `x = n ln 2 + r`, and a word with `n + bias` in its low bits."""
+def _reduced_exp(x: Value, bias: int, scale: float = 1) -> tuple[Value, Value]:
+    """`scale * exp(r)`, where `x = n ln 2 + r`, and a word with `n + bias` in its low bits."""
     rounding = 1.5 * 2**23 + bias
     shifted = x.times_plus(math.log2(math.e), rounding)
     n = shifted - rounding
     r = n.times_plus(0.693359375 - math.log(2), n.times_plus(-0.693359375, x))  # ln 2 in two parts
-    series = x.like(_EXP[-1])
+    series = x.like(scale * _EXP[-1])
     for coefficient in reversed(_EXP[:-1]):
-        series = r.times_plus(series, coefficient)
+        series = r.times_plus(series, scale * coefficient)
     return series, shifted.bits_as(INT32)
 
 
@@ -69,9 +69,13 @@ def exp(x: Value) -> Value:
     return series * (x < -104).select(x.like(0), first.bits_as(FLOAT32)) * second.bits_as(FLOAT32)
 
 
-def exp_below_zero(x: Value) -> Value:
-    """For attention's weights. Most of what would be subnormal is 0."""
-    series, twos = _reduced_exp(x.at_least(-88), 127)
+def exp_below_zero(x: Value, keeps_subnormals: bool = False) -> Value:
+    """For a softmax's weights, which cannot overflow. By default, most of what would be subnormal is 0."""
+    if x.dtype != FLOAT32:
+        return exp(x)
+    lift = 25 if keeps_subnormals else 0  # moved from the series to 2**n, so that this stays a normal number
+    bias = 127 + lift
+    series, twos = _reduced_exp(x.at_least(-bias * math.log(2)), bias, 2.0**-lift)
     return series * (twos << 23).bits_as(FLOAT32)
 
 

@@ -8,12 +8,13 @@ from crosskern.ir.dtypes import FLOAT16
 from crosskern.ir.expressions import operand
 from crosskern.ir.formulas import Constants, Formula
 from crosskern.ir.graph import Node
-from crosskern.ir.primitives import Reduce, Softmax
+from crosskern.ir.primitives import Fold, Reduce, Softmax
 from crosskern.ir.sizes import ceil_div, product, same, typical
 from crosskern.ir.views import as_loops
 
 from ..access import Strip, strips
 from ..code import Value, Variable
+from ..scalars import exp_below_zero
 from ..steps import LARGE, TOGETHER, Frame, Operand, Step, lanes_for, reading
 from .folds import combine, neutral
 from .shuffles import across
@@ -28,7 +29,7 @@ class _Reduce:
     result: Formula
     spreads: bool
     lanes: int
-    keeps_terms: bool  # of the last fold in the output, where `result` reads them as an operand
+    keeps_weights: bool  # in the output, for `result` to read; a softmax's last term is then their exponent
     finds_nan_later: bool  # as a softmax does in its sum, so that its maximum may drop one
     across: bool  # each lane has a row of its own; or else the lanes share one
     together: int  # vectors that go along a row side by side
@@ -71,8 +72,8 @@ class _Reduce:
                 value = frame.evaluate(
                     term, at.lanes if isinstance(at, Strip) else self.lanes, reading(views, row, at), totals
                 )
-                if self.keeps_terms and len(totals) == len(self.folds) - 1:
-                    views[-1][row, at] = value
+                if self.keeps_weights and len(totals) == len(self.folds) - 1:
+                    views[-1][row, at] = value = exp_below_zero(value, keeps_subnormals=True)
                     if isinstance(row, Value) and isinstance(at, Strip):
                         for view in views[0], views[-1]:  # the next row arrives during this long pass
                             view.at((row + 1).at_most(view.shape[0] - 1), at.start).prefetch_run(at.lanes)
@@ -100,19 +101,21 @@ def reduce_step(node: Node, primitive: Reduce, tuned: bool) -> Step:
     elif is_large and typical(length) >= 2 * TOGETHER * lanes:
         together = TOGETHER
     constants = Constants()
-    folds = tuple((str(kind), constants.formula(term)) for kind, term in primitive.folds)
+    folds, result = list(primitive.folds), primitive.result
     # A softmax would otherwise take each exponential twice.
-    last, result = primitive.folds[-1].term, primitive.result
-    keeps_terms = isinstance(primitive, Softmax) and node.output.dtype != FLOAT16
+    keeps_weights = isinstance(primitive, Softmax) and node.output.dtype != FLOAT16
     finds_nan_later = isinstance(primitive, Softmax) and not primitive.zeroes_masked
-    if keeps_terms:
-        result = result.replacing(last, operand(len(node.operands), last.dtype))
+    if keeps_weights:
+        weight = folds[-1].term
+        assert weight.op == "exp"
+        folds[-1] = Fold("sum", *weight.arguments)
+        result = result.replacing(weight, operand(len(node.operands), weight.dtype))
     kernel = _Reduce(
-        folds,
+        tuple((str(kind), constants.formula(term)) for kind, term in folds),
         constants.formula(result),
         primitive.spreads,
         lanes,
-        keeps_terms,
+        keeps_weights,
         finds_nan_later,
         is_across,
         together,

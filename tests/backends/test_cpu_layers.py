@@ -59,14 +59,35 @@ def test_an_infinite_weight_meets_the_padding_as_in_any_convolution():
     w = np.ones((16, 1, 3, 3), "float32")
     w[3, 0, 0, 0] = np.inf
     compiled(lambda x: ops.conv(x, w, group=16, pads=1, layout="NHWC"), abs(integers(1, 4, 9, 16)) + 1)
+    compiled(lambda x: ops.conv(x, w, group=16, pads=1), abs(integers(1, 16, 30, 40)) + 1)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
-@pytest.mark.parametrize("options", [{"pads": (1, 0, 2, 3), "dilations": (1, 2)}, {"strides": (2, 1)}])
-def test_a_lone_depthwise_convolution_stays_in_nchw(options, dtype):
-    w, b, x = (integers(*shape).astype(dtype) for shape in ((5, 1, 3, 3), (5,), (2, 5, 70, 61)))
-    steps = compiled(lambda x: ops.conv(x, w, b, group=5, **options), x)
-    assert names(steps) == ["Map"] * (5 if "pads" in options else 1)
+@pytest.mark.parametrize(
+    ("shape", "taps", "options"),
+    [
+        ((2, 5, 70, 61), (3, 3), {"pads": (1, 0, 2, 3), "dilations": (1, 2)}),
+        ((2, 5, 70, 61), (3, 3), {"strides": (2, 1)}),
+        ((1, 9, 50, 41), (5, 1), {"pads": (2, 0, 2, 0)}),
+        ((1, 5, 4500), (4,), {"pads": (21, 2), "dilations": 7}),
+        ((2, 37, 300), (3,), {"pads": 1}),
+        ((1, 3, 9, 20, 35), (2, 3, 2), {"pads": 1}),
+    ],
+)
+def test_a_lone_depthwise_convolution_stays_in_nchw(shape, taps, options, dtype):
+    channels = shape[1]
+    w, b, x = (integers(*each).astype(dtype) for each in ((channels, 1, *taps), (channels,), shape))
+    with mock.patch.object(planning, "planar_step", wraps=planning.planar_step) as step:
+        assert names(compiled(lambda x: ops.conv(x, w, b, group=channels, **options), x)) == ["Window"]
+    assert step.called
+
+
+@pytest.mark.parametrize("pool", [ops.max_pool, ops.average_pool])
+@pytest.mark.parametrize(("taps", "stride"), [(3, 1), (5, 2), (30, 1)])
+def test_the_tasks_of_a_long_row_meet_without_a_seam(pool, taps, stride):
+    x = values(1, 2, 9000)
+    x[0, 1, 4096 * stride] = np.nan
+    compiled(lambda x: pool(x, kernel_shape=taps, strides=stride, pads=2), x, compare=close)
 
 
 @pytest.mark.parametrize("columns", [3, 12, 24, 58])
@@ -346,7 +367,7 @@ def dead_filter(group):
     [
         (dead_filter(1), "Product"),
         (dead_filter(16), "Depthwise"),
-        (lambda x: ops.conv(x, values(40, 1, 3, 3), group=40, pads=1), "Map, Map"),
+        (lambda x: ops.conv(x, values(40, 1, 3, 3), group=40, pads=1), "Planar"),
         (lambda x: ops.resize(x, sizes=[1, 16, 51, 43], mode="linear", layout="NHWC"), "Gather"),
         (lambda x: ops.scatter_nd(x[0], np.array([[2]] * 40), x[0], reduction="add"), "Accumulate"),
     ],

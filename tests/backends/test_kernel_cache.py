@@ -200,6 +200,7 @@ def test_an_emitter_runs_no_code_that_its_key_leaves_out(monkeypatch):
         (lambda x: (ops.attention(x, x, x), ops.attention(x[:, :, :1], x, x)), values(1, 4, 128, 64)),
         (lambda x: ops.non_max_suppression(x, values(1, 1, 9), 3, 0.5), values(1, 9, 4)),
         (lambda x: ops.relu(ops.conv(x, w[:, :1], group=32)) + 1, x),
+        (lambda x: ops.conv(x, w[:, :1], group=32, pads=1), x),
         (lambda x: ops.scatter_nd(x, np.array([[1], [1]]), x, reduction="add"), x),
         (lambda x: ops.matmul_integer(x, values(64, 32, dtype="int8")), values(32, 64, dtype="uint8")),
         (lambda x: (matmul(x, x), histogram(x, bins=4, low=0, high=1)), values(4, 4)),

@@ -35,7 +35,7 @@ class Cpu(backend.HostBackend):
 
     def joined(self, graph: Graph) -> Graph:
         from .kernels.indexed import fuse_gathers
-        from .planar import keep_planes
+        from .kernels.planar import keep_planes
 
         return keep_planes(fuse_gathers(graph))
 

@@ -37,6 +37,7 @@ from .kernels.custom import custom_step
 from .kernels.depthwise import Depthwise, depthwise_step, lower_depthwise, suits_depthwise
 from .kernels.elementwise import iota_step, lower_map, map_step
 from .kernels.indexed import gather_step, scatter_step
+from .kernels.planar import is_planar, planar_step
 from .kernels.product import Packed, lower_product, product_step
 from .kernels.quantized import Staged, lower_quantized, quantized_step
 from .kernels.reduce import reduce_step
@@ -46,7 +47,6 @@ from .kernels.suppress import suppress_step
 from .kernels.unrolled_window import can_unroll, unrolled_window_step
 from .kernels.window import window_step
 from .kernels.winograd import FromTiles, ToTiles, filtering_for, lower_winograd, transform_step
-from .planar import is_planar, lower_planar
 from .program import CpuProgram
 from .quick import with_quick_functions
 from .steps import Step
@@ -71,8 +71,8 @@ def lower(cpu: backend.Backend, node: Node, fast: bool) -> Iterator[Node]:
 
 def _lowered(node: Node, tuned: bool, fast: bool) -> Iterator[Node]:
     match node.primitive:
-        case Window() as window if is_planar(node):
-            yield from lower_planar(node, window)
+        case Window() if tuned and is_planar(node):
+            yield node
         case Window(weighted=True) | Conv() as window if tuned and suits_depthwise(node):
             yield from lower_depthwise(node, window)
         case Conv() as conv if tuned and (filtering := filtering_for(node, conv, fast)):
@@ -143,6 +143,8 @@ def step_for(cpu: backend.Backend, node: Node, threads: int) -> Step:
             return quantized_step(node, primitive, threads)
         case ToTiles() | FromTiles() as primitive:
             return transform_step(node, primitive)
+        case Window() as primitive if tuned and is_planar(node):
+            return planar_step(node, primitive)
         case Window() as primitive if tuned and can_unroll(node, primitive):
             return unrolled_window_step(node, primitive)
         case Window() as primitive:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from .dtypes import DType
 from .graph import Node
 from .primitives import Slide
-from .sizes import Shape, Size, ceil_div, product, same
+from .sizes import Size, ceil_div, product, same
 from .views import View
 
 
@@ -58,19 +58,6 @@ def deepened(node: Node, view: View, axis: int, dtype: DType, multiple: int) -> 
     if not same(shape[axis], depth):
         yield node.fill(0, dense.narrow(axis, depth, shape[axis] - depth))
     return dense.broadcast([*view.shape[:batch], *shape[batch:]])
-
-
-def padding(node: Node, source: View, value: View, before: Shape, output: View) -> Iterator[Node]:
-    """The copies that place `source` at `before`, amid the scalar `value`. Each element is written once."""
-    for axis in output.order:
-        end = before[axis] + source.shape[axis]
-        for border in (
-            output.narrow(axis, 0, before[axis]),
-            output.narrow(axis, end, output.shape[axis] - end),
-        ):
-            yield node.copy(value.broadcast(border.shape), border)
-        output = output.narrow(axis, before[axis], source.shape[axis])
-    yield node.copy(source, output)
 
 
 def with_channels_innermost(node: Node) -> Iterator[Node]:

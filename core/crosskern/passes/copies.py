@@ -8,7 +8,6 @@ from ..ir.code import Custom
 from ..ir.dtypes import FLOAT32
 from ..ir.expressions import Expr, operand, select, total
 from ..ir.graph import Graph, Node
-from ..ir.lowering import padding
 from ..ir.primitives import Concat, Pad, Scatter, Slide, Window
 from ..ir.sizes import Shape, Size, same
 from ..ir.views import View
@@ -45,7 +44,7 @@ def _parts(node: Node) -> Iterator[Node]:
             yield _as_window(node, before)
         case Pad(before):
             source, value = node.operands
-            yield from padding(node, source, value, before, output)
+            yield from _padding(node, source, value, before, output)
         case _:
             yield from starting_fills(node)
             yield node
@@ -59,6 +58,19 @@ def starting_fills(node: Node) -> list[Node]:
         case Custom(needs_cleared=marks):
             return [node.fill(0, view) for view in compress(node.outputs, marks)]
     return []
+
+
+def _padding(node: Node, source: View, value: View, before: Shape, output: View) -> Iterator[Node]:
+    """The copies that place `source` at `before`, amid the scalar `value`. Each element is written once."""
+    for axis in output.order:
+        end = before[axis] + source.shape[axis]
+        for border in (
+            output.narrow(axis, 0, before[axis]),
+            output.narrow(axis, end, output.shape[axis] - end),
+        ):
+            yield node.copy(value.broadcast(border.shape), border)
+        output = output.narrow(axis, before[axis], source.shape[axis])
+    yield node.copy(source, output)
 
 
 def _pads_rows(node: Node) -> bool:

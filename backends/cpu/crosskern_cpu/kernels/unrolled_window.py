@@ -28,10 +28,10 @@ from ..access import Pointer, Strip
 from ..code import Value, Variable, joined
 from ..steps import MOST_KERNELS, Frame, Step, lanes_for, reading
 from .folds import neutral
-from .window import General, blocks_of_rows, window_step
+from .window import General, output_blocks, window_step
 
-_MOST_TAPS = 25
-_HEIGHT = 4
+MOST_TAPS = 25
+HEIGHT = 4
 
 
 def _lead(slide: Slide) -> int:
@@ -41,13 +41,13 @@ def _lead(slide: Slide) -> int:
 
 def can_unroll(node: Node, window: Window) -> bool:
     last, lanes = window.slides[-1], lanes_for(tuned=True)
-    is_small = math.prod(slide.taps for slide in window.slides) <= _MOST_TAPS
+    is_small = math.prod(slide.taps for slide in window.slides) <= MOST_TAPS
     fits_lanes = same(node.operands[0].strides[-1], 1) and last.stride <= 2 and _lead(last) <= lanes
     return is_small and fits_lanes and window.kind != "argmax" and jit.compiled_count() < MOST_KERNELS
 
 
 @dataclass(frozen=True)
-class _Patch:
+class Patch:
     """One turn: the outputs from `at` on, and the input that they read from `corner` on."""
 
     at: list[Value]
@@ -58,7 +58,7 @@ class _Patch:
 
 
 @dataclass(frozen=True)
-class _Unrolled:
+class Unrolled:
     window: General
     slides: tuple[Slide, ...]  # only their taps, strides and dilations
 
@@ -80,28 +80,28 @@ class _Unrolled:
         nothing = neutral(code, self.window.kind, x.pointer.dtype, self.lanes)
         outside = Pointer.on_stack(code, x.pointer.dtype, self.lanes)
         outside.store(Strip(code.constant(0), self.lanes), nothing)
-        for outer, top, bottom in blocks_of_rows(frame):
+        for outer, rows, columns in output_blocks(frame):
             witness = Variable(nothing.like(0).spread(self.lanes))
 
-            def patch_at(at: list[Value], witness: Variable = witness) -> _Patch:
+            def patch_at(at: list[Value], witness: Variable = witness) -> Patch:
                 corner = [at[a] * s.stride - frame.sizes[f"before{a}"] for a, s in enumerate(self.slides)]
-                return _Patch(
+                return Patch(
                     at, corner, Strip.clipped(at[-1], self.lanes, output.shape[-1]), outside, witness
                 )
 
-            for row in code.range(top, bottom, _HEIGHT):
-                held = self._lead_in(frame, patch_at([*outer, row, code.constant(0)]))
-                for column in code.range(0, output.shape[-1], self.lanes):
+            for row in code.range(*rows, HEIGHT):
+                held = self._lead_in(frame, patch_at([*outer, row, columns[0]]))
+                for column in code.range(*columns, self.lanes):
                     for patch in self._cases(frame, patch_at([*outer, row, column])):
                         self._finish(frame, patch, self._totals(frame, patch, held))
             if self.may_lose_nan:
                 with code.when(witness.value.is_nan().any()):
-                    self.window.block(frame, outer, top, bottom)
+                    self.window.block(frame, outer, rows, columns)
 
-    def _cases(self, frame: Frame, patch: _Patch) -> Iterator[_Patch]:
+    def _cases(self, frame: Frame, patch: Patch) -> Iterator[Patch]:
         """Emits the caller's body with a mask, for borders that whole lines cross, and for the interior."""
         code, x, output = frame.code, frame.views[0], frame.views[-1]
-        counts = [*[1] * (len(self.slides) - 2), _HEIGHT, self.lanes]
+        counts = [*[1] * (len(self.slides) - 2), HEIGHT, self.lanes]
         is_inside = []
         for axis, (start, count, slide) in enumerate(zip(patch.corner, counts, self.slides, strict=True)):
             is_read = ~(start < 0) & ~(start + (count * slide.stride + _lead(slide)) > x.shape[axis])
@@ -114,12 +114,12 @@ class _Unrolled:
             for is_interior in code.either(reduce(Value.__and__, is_inside[:-1])):
                 yield replace(whole, outside=None) if is_interior else whole
 
-    def _lead_in(self, frame: Frame, patch: _Patch) -> list[Variable]:
-        """What a turn before the first of a row would have left."""
+    def _lead_in(self, frame: Frame, patch: Patch) -> list[Variable]:
+        """What a turn before the first of a block's row would have left."""
         lead = _lead(self.slides[-1])
         return list(map(Variable, self._lines(frame, patch, lead - self.lanes))) if lead else []
 
-    def _totals(self, frame: Frame, patch: _Patch, held: list[Variable]) -> list[Value]:
+    def _totals(self, frame: Frame, patch: Patch, held: list[Variable]) -> list[Value]:
         slide, lanes = self.slides[-1], self.lanes
         columns = range(_lead(slide), _lead(slide) + slide.stride * lanes, lanes)
         totals = []
@@ -132,12 +132,12 @@ class _Unrolled:
             totals.append(reduce(self._fold, taps))
         return totals
 
-    def _lines(self, frame: Frame, patch: _Patch, column: int) -> list[Value]:
+    def _lines(self, frame: Frame, patch: Patch, column: int) -> list[Value]:
         """For each of the patch's rows, the fold along all axes but the last, so many columns on."""
         *outer, rows, _ = self.slides
-        totals: list[Value | None] = [None] * _HEIGHT
+        totals: list[Value | None] = [None] * HEIGHT
         seen = []
-        for line, users in shared_lines(rows, _HEIGHT):
+        for line, users in shared_lines(rows, HEIGHT):
             terms = []
             for taps in itertools.product(*(range(slide.taps) for slide in outer)):
                 shifts = [tap * slide.dilation for tap, slide in zip(taps, outer, strict=True)]
@@ -159,7 +159,7 @@ class _Unrolled:
     def _fold(self, a: Value, b: Value) -> Value:
         return a + b if self.window.kind == "sum" else a.at_least(b)
 
-    def _element(self, frame: Frame, patch: _Patch, shifts: Sequence[int]) -> Value:
+    def _element(self, frame: Frame, patch: Patch, shifts: Sequence[int]) -> Value:
         x = frame.views[0]
         position = [start + shift for start, shift in zip(patch.corner, shifts, strict=True)]
         source = x.at(*position)
@@ -172,7 +172,7 @@ class _Unrolled:
         loaded = source.load(replace(patch.strip, mask=inside))
         return inside.select(loaded, neutral(frame.code, self.window.kind, source.dtype, self.lanes))
 
-    def _counted(self, frame: Frame, patch: _Patch, axis: int, start: Value) -> Value:
+    def _counted(self, frame: Frame, patch: Patch, axis: int, start: Value) -> Value:
         """How many taps count along an axis, for the window that begins at `start`."""
         size, slide, is_last = frame.views[0].shape[axis], self.slides[axis], axis == len(self.slides) - 1
         if not (patch.strip.mask and self.slides_lanes if is_last else patch.outside):
@@ -186,7 +186,7 @@ class _Unrolled:
         )
         return reduce(Value.__add__, (flag.resize(INT32) for flag in inside))
 
-    def _finish(self, frame: Frame, patch: _Patch, totals: list[Value]) -> None:
+    def _finish(self, frame: Frame, patch: Patch, totals: list[Value]) -> None:
         output, (*outer, top, _) = frame.views[-1], patch.at
         for number, total in enumerate(totals):
             corner = list(patch.corner)
@@ -207,10 +207,10 @@ def _lanes_within(start: Value, size: Value, lanes: int, step: int) -> Value:
     return ~(offsets < low) & (offsets < high)
 
 
-def unrolled_window_step(node: Node, window: Window) -> Step:
+def unrolled_window_step(node: Node, window: Window, kind: type[Unrolled] = Unrolled) -> Step:
     general = window_step(node, window, tuned=True)
     assert isinstance(general.kernel, General)
-    kernel = _Unrolled(general.kernel, tuple(Slide(0, s.taps, s.stride, s.dilation) for s in window.slides))
+    kernel = kind(general.kernel, tuple(Slide(0, s.taps, s.stride, s.dilation) for s in window.slides))
     sizes = general.sizes | geometry(window.slides, range(len(window.slides)))
     # Its loops are short, so that working out addresses would take as long as the arithmetic.
     return replace(general, kernel=kernel, sizes=sizes, may_specialize=True)

@@ -14,9 +14,10 @@ from crosskern.ir.sizes import ceil_div, product
 from ..access import Strip
 from ..code import Value, Variable, unravel
 from ..steps import Frame, Step, lanes_for, reading
+from .blocks import Range
 from .folds import combine, neutral
 
-_ROWS = 32  # of the second last axis, in a task
+_ROWS, _COLUMNS = 32, 4096  # of the last two axes, in a task
 
 
 def taps(frame: Frame, axes: Sequence[int]) -> Iterator[dict[int, Value]]:
@@ -29,12 +30,13 @@ def taps(frame: Frame, axes: Sequence[int]) -> Iterator[dict[int, Value]]:
             yield {axes[0]: tap, **rest}
 
 
-def blocks_of_rows(frame: Frame) -> Iterator[tuple[list[Value], Value, Value]]:
-    """Each task's position on the output's first axes, and its range of the second last."""
-    shape = frame.views[-1].shape
+def output_blocks(frame: Frame) -> Iterator[tuple[list[Value], Range, Range]]:
+    """Each task's position on the output's first axes, and its ranges of the last two."""
+    *planes, height, width = frame.views[-1].shape
     for task in frame.tasks():
-        *outer, block = unravel(task, [*shape[:-2], frame.sizes["blocks"]])
-        yield outer, block * _ROWS, (block * _ROWS + _ROWS).at_most(shape[-2])
+        *outer, down, across = unravel(task, [*planes, frame.sizes["down"], frame.sizes["across"]])
+        top, left = down * _ROWS, across * _COLUMNS
+        yield outer, (top, (top + _ROWS).at_most(height)), (left, (left + _COLUMNS).at_most(width))
 
 
 @dataclass(frozen=True)
@@ -50,12 +52,12 @@ class General:
     lanes: int
 
     def emit(self, frame: Frame) -> None:
-        for block in blocks_of_rows(frame):
+        for block in output_blocks(frame):
             self.block(frame, *block)
 
-    def block(self, frame: Frame, outer: list[Value], top: Value, bottom: Value) -> None:
-        for row in frame.code.range(top, bottom):
-            for column in frame.code.range(0, frame.views[-1].shape[-1], self.lanes):
+    def block(self, frame: Frame, outer: list[Value], rows: Range, columns: Range) -> None:
+        for row in frame.code.range(*rows):
+            for column in frame.code.range(*columns, self.lanes):
                 self._strip(frame, [*outer, row, column])
 
     def _strip(self, frame: Frame, at: list[Value]) -> None:
@@ -141,10 +143,11 @@ def window_step(node: Node, window: Window, tuned: bool) -> Step:
         tuned and window.slides[-1].stride == 1,
         lanes_for(tuned),
     )
-    *outer, rows, _ = node.output.shape
-    sizes = {"blocks": ceil_div(rows, _ROWS)} | geometry(window.slides, sliding)
+    *outer, rows, columns = node.output.shape
+    sizes = {"down": ceil_div(rows, _ROWS), "across": ceil_div(columns, _COLUMNS)}
+    sizes |= geometry(window.slides, sliding)
     sizes |= {f"index{axis}": stride for axis, stride in enumerate(window.index_strides)}
-    tasks = product(outer) * sizes["blocks"]
+    tasks = product(outer) * sizes["down"] * sizes["across"]
     work = node.output.size * (8 + 2 * math.prod(slide.taps for slide in window.slides))
     views = [*node.operands, node.output]
     return Step(kernel, views, 0, tasks, work, constants.bits, sizes, lane_axis=-1 if tuned else None)

@@ -18,6 +18,12 @@ from tests import variants
 from tests.arrays import assert_close, assert_equal, channels_last, floats, integers, values
 
 
+@pytest.fixture(autouse=True)
+def room_for_kernels(monkeypatch):
+    """Earlier tests in the process may have used it up."""
+    monkeypatch.setattr(planning, "MOST_KERNELS", math.inf)
+
+
 def compiled(function, *inputs, math="fast", compare=assert_equal):
     """With guards around each buffer. Returns the primitives that have run."""
     model = ck.compile(function, backend=variants.register("cpu-tuned"), math=math)
@@ -80,6 +86,15 @@ def test_a_lone_depthwise_convolution_stays_in_nchw(shape, taps, options, dtype)
     with mock.patch.object(planning, "planar_step", wraps=planning.planar_step) as step:
         assert names(compiled(lambda x: ops.conv(x, w, b, group=channels, **options), x)) == ["Window"]
     assert step.called
+
+
+def test_past_the_most_kernels_a_lone_depthwise_convolution_takes_the_general_one(monkeypatch):
+    monkeypatch.setattr(planning, "MOST_KERNELS", 0)
+    w, x, counts = integers(11, 1, 3, 3), integers(1, 11, 50, 61), set()
+    for dilation in 1, 2, 3:
+        compiled(lambda x, d=dilation: ops.conv(x, w, group=11, pads=1, dilations=d), x)
+        counts.add(jit.compiled_count())
+    assert len(counts) == 1
 
 
 @pytest.mark.parametrize("pool", [ops.max_pool, ops.average_pool])

@@ -49,7 +49,7 @@ from .kernels.window import window_step
 from .kernels.winograd import FromTiles, ToTiles, filtering_for, lower_winograd, transform_step
 from .program import CpuProgram
 from .quick import with_quick_functions
-from .steps import Step
+from .steps import MOST_KERNELS, Step
 from .subnormals import would_be_slowed
 from .threads import runtime_key
 
@@ -143,7 +143,7 @@ def step_for(cpu: backend.Backend, node: Node, threads: int) -> Step:
             return quantized_step(node, primitive, threads)
         case ToTiles() | FromTiles() as primitive:
             return transform_step(node, primitive)
-        case Window() as primitive if tuned and is_planar(node):
+        case Window() as primitive if tuned and is_planar(node) and jit.compiled_count() < MOST_KERNELS:
             return planar_step(node, primitive)
         case Window() as primitive if tuned and can_unroll(node, primitive):
             return unrolled_window_step(node, primitive)

@@ -70,10 +70,11 @@ def exp(x: Value) -> Value:
 
 
 def exp_below_zero(x: Value, keeps_subnormals: bool = False) -> Value:
-    """For a softmax's weights, which cannot overflow. By default, most of what would be subnormal is 0."""
+    """For a softmax's weights: `x` must not be positive. By default, most subnormal results are 0."""
     if x.dtype != FLOAT32:
         return exp(x)
-    lift = 25 if keeps_subnormals else 0  # moved from the series to 2**n, so that this stays a normal number
+    # Subnormals reach down to 2**-150, so a factor of 2**25, taken from the series, keeps 2**n normal.
+    lift = 25 if keeps_subnormals else 0
     bias = 127 + lift
     series, twos = _reduced_exp(x.at_least(-bias * math.log(2)), bias, 2.0**-lift)
     return series * (twos << 23).bits_as(FLOAT32)

@@ -63,18 +63,20 @@ class _Planar(Unrolled):
     def _totals(self, frame: Frame, patch: Patch, held: list[Variable]) -> list[Value]:
         *outer, rows, columns = self.slides
         totals: list[Value | None] = [None] * HEIGHT
-        for *taps, across in itertools.product(*(range(slide.taps) for slide in (*outer, columns))):
+        for *taps, column_tap in itertools.product(*(range(slide.taps) for slide in (*outer, columns))):
             shifts = [tap * slide.dilation for tap, slide in zip(taps, outer, strict=True)]
             for line, users in shared_lines(rows, HEIGHT):
-                element = self._element(frame, patch, [*shifts, line, across * columns.dilation])
-                for user, down in users:
-                    weight, before = self._weight(frame, patch, user, [*taps, down, across]), totals[user]
+                element = self._element(frame, patch, [*shifts, line, column_tap * columns.dilation])
+                for user, row_tap in users:
+                    weight = self._weight(frame, patch, user, [*taps, row_tap, column_tap])
+                    before = totals[user]
                     totals[user] = element * weight if before is None else element.times_plus(weight, before)
         return list(filter(None, totals))
 
     def _weight(self, frame: Frame, patch: Patch, row: int, taps: list[int]) -> Value:
+        """The weights keep their order: `[image's tap, *taps in space, channel's tap, channel]`."""
         weights, channel = frame.views[1], patch.at[1]
-        if len(self.slides) == 3:  # with one spatial axis, the patch's rows are channels
+        if len(self.slides) == 3:  # with one spatial axis, the rows are channels, and may run past the last
             channel = (channel + row).at_most(weights.shape[-1] - 1)
         return weights.at(0, *taps[2:], 0, channel)[0].spread(self.lanes)
 

@@ -29,7 +29,8 @@ class _Reduce:
     result: Formula
     spreads: bool
     lanes: int
-    keeps_weights: bool  # in the output, for `result` to read; a softmax's last term is then their exponent
+    # In a softmax the last term is `score - top`. Its `exp` goes to the output, where `result` reads it.
+    keeps_weights: bool
     finds_nan_later: bool  # as a softmax does in its sum, so that its maximum may drop one
     across: bool  # each lane has a row of its own; or else the lanes share one
     together: int  # vectors that go along a row side by side

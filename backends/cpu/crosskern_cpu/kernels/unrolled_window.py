@@ -59,6 +59,8 @@ class Patch:
 
 @dataclass(frozen=True)
 class Unrolled:
+    """`planar.py` keeps its walk over the patches, and has its own `_lead_in` and `_totals`."""
+
     window: General
     slides: tuple[Slide, ...]  # only their taps, strides and dilations
 
@@ -207,10 +209,10 @@ def _lanes_within(start: Value, size: Value, lanes: int, step: int) -> Value:
     return ~(offsets < low) & (offsets < high)
 
 
-def unrolled_window_step(node: Node, window: Window, kind: type[Unrolled] = Unrolled) -> Step:
+def unrolled_window_step(node: Node, window: Window, kernel_type: type[Unrolled] = Unrolled) -> Step:
     general = window_step(node, window, tuned=True)
     assert isinstance(general.kernel, General)
-    kernel = kind(general.kernel, tuple(Slide(0, s.taps, s.stride, s.dilation) for s in window.slides))
+    kernel = kernel_type(general.kernel, tuple(Slide(0, s.taps, s.stride, s.dilation) for s in window.slides))
     sizes = general.sizes | geometry(window.slides, range(len(window.slides)))
     # Its loops are short, so that working out addresses would take as long as the arithmetic.
     return replace(general, kernel=kernel, sizes=sizes, may_specialize=True)
